@@ -1,0 +1,1 @@
+"""Messages, events and ids. Imports nothing else of keryx."""

@@ -1,0 +1,60 @@
+"""The flight record. Field names are TraceGuard's; ours come after them."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+SCHEMA_VERSION = "1.0"
+
+EventType = Literal[
+    "step_start",
+    "step_end",
+    "tool_call",
+    "tool_result",
+    "llm_request",
+    "llm_response",
+    "agent_delegate",
+    "error",
+]
+
+
+class Event(BaseModel):
+    """One immutable fact about a job, committed with its step. Absent fields are left out."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    schema_version: str = SCHEMA_VERSION
+    event_id: str = Field(description="The same each time this event is published.")
+    session_id: str = Field(description="The job's id.")
+    timestamp: datetime
+    type: EventType
+    step_id: str | None = None
+    step_index: int | None = None
+    status: Literal["running", "success", "failed", "skipped"] | None = None
+    tool_name: str | None = None
+    tool_args: dict[str, Any] | None = None
+    tool_output: str | None = None
+    model: str | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    caller_agent: str | None = None
+    target_agent: str | None = None
+    error_message: str | None = None
+
+    node: str | None = None
+    role: str | None = None
+    attempt: int | None = None
+    worker: str | None = None
+    outcome: Literal["done", "wait", "defer", "fail"] | None = Field(
+        None, description="On step_end: how the attempt ended."
+    )
+    error_code: str | None = None
+    tool_call_id: str | None = Field(None, description="Pairs a tool_result with its tool_call.")
+    purpose: str | None = Field(None, description="Why the model was called.")
+    content: str | None = Field(None, description="On llm_response: the model's text.")
+    finish_reason: str | None = None
+    duration_ms: float | None = None
+    detail: dict[str, Any] | None = Field(
+        None, description="On step_end: what the step decided, such as a plan or a verdict."
+    )

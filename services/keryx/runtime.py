@@ -1,0 +1,142 @@
+"""What running code can see of its step, and the ways in which it can end that step early."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from keryx.contracts.errors import KeryxError, UsageError
+from keryx.contracts.events import EventType
+from keryx.contracts.messages import Job, WaitReason
+from keryx.settings import Settings
+
+EffectStatus = Literal["completed", "rejected", "failed"]
+
+
+class StepError(KeryxError):
+    """Fails the step with a code of its own. Only a retryable one is tried again."""
+
+    def __init__(self, code: str, message: str, *, retryable: bool = False) -> None:
+        super().__init__(message)
+        self.code = code
+        self.retryable = retryable
+
+
+class StepSignal(BaseException):
+    """Not an error, so `except Exception` must not swallow it."""
+
+
+class WaitSignal(StepSignal):
+    """Park the step until someone answers; it then runs again from its start."""
+
+    def __init__(self, reason: WaitReason, value: Any) -> None:
+        self.reason = reason
+        self.value = value
+
+
+class DeferSignal(StepSignal):
+    """Run the step again later, without spending an attempt."""
+
+    def __init__(self, seconds: float, why: str) -> None:
+        self.seconds = seconds
+        self.why = why
+
+
+class Answer(NamedTuple):
+    reason: WaitReason
+    value: Any
+    by: str | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Context:
+    """What `keryx.context()` returns."""
+
+    job_id: str
+    attempt: int
+    idempotency_key: str
+    context: dict[str, Any]
+
+
+@dataclass
+class RunningStep:
+    """One attempt at one step. What is recorded and charged here is committed with the step."""
+
+    job: Job
+    settings: Settings
+    # Durably notes that a call starts, and shortens the attempt's timeout to the given seconds.
+    mark_effect: Callable[[dict[str, Any], float | None], Awaitable[None]]
+    index: int = 0
+    attempt: int = 1
+    is_last_attempt: bool = True
+    idempotency_key: str = ""
+    tokens_left: int | None = None
+    answers: Sequence[Answer] = ()
+
+    events: list[dict[str, Any]] = field(default_factory=list)
+    detail: dict[str, Any] = field(default_factory=dict)  # shown on the step_end event
+    input_tokens: int = 0
+    output_tokens: int = 0
+    effect: dict[str, Any] | None = None
+    effect_status: EffectStatus | None = None
+
+    def record(self, type: EventType, **fields: Any) -> None:
+        """Add an event to the flight record. Fields are those of `Event`; long texts are cut."""
+        self.events.append({"type": type, "timestamp": time.time(), **fields})
+
+    def charge(self, input_tokens: int, output_tokens: int) -> None:
+        self.input_tokens += input_tokens
+        self.output_tokens += output_tokens
+
+    def check_tokens(self) -> None:
+        """Call before paying for a model call."""
+        spent = self.input_tokens + self.output_tokens
+        if self.tokens_left is not None and spent >= self.tokens_left:
+            message = "The job has spent its budget of tokens. Send it with a larger budget.tokens."
+            raise StepError("budget_exceeded", message)
+
+    def ask(self, reason: WaitReason, value: Any) -> Answer:
+        """The answer to this step's one question of that kind. The step waits if it has none."""
+        for answer in self.answers:
+            if answer.reason == reason:
+                return answer
+        raise WaitSignal(reason, value)
+
+    async def begin_effect(
+        self, call: dict[str, Any], timeout: float | None = None
+    ) -> dict[str, Any] | None:
+        """Call just before anything that must not happen twice.
+
+        Returns None: make the call, then `end_effect`. From here a crash, a hand-back or the
+        timeout makes the job wait with `outcome_unknown`, showing `call`.
+        Returns `{"result": ...}`: a person has said that it was done. Use that; do not call.
+        """
+        unknowns = [answer.value for answer in self.answers if answer.reason == "outcome_unknown"]
+        if unknowns and unknowns[-1]["action"] == "done":
+            self.end_effect(call, "completed")
+            return {"result": unknowns[-1].get("result")}
+        await self.mark_effect(call, timeout)
+        self.effect = call
+        return None
+
+    def end_effect(self, call: dict[str, Any], status: EffectStatus) -> None:
+        """Note what became of the call, also of a rejected one. A failed result lists these."""
+        self.effect, self.effect_status = call, status
+
+
+running_step: ContextVar[RunningStep] = ContextVar("keryx_running_step")
+
+
+def current_step() -> RunningStep:
+    try:
+        return running_step.get()
+    except LookupError:
+        raise UsageError("This code is not running in a step of a keryx job.") from None
+
+
+def context() -> Context:
+    """The job and attempt that the calling tool or node is running for."""
+    step = current_step()
+    return Context(step.job.id, step.attempt, step.idempotency_key, step.job.context)
