@@ -1,0 +1,71 @@
+"""llama.cpp's server, as a process: `python -m keryx.embedded.model.llama GGUF NAME`.
+
+It takes its API key from KERYX_MODEL_KEY, and prints its address once the model is loaded.
+"""
+
+import math
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import xllamacpp
+
+_CONTEXT_TOKENS = 8192
+# Holds the prompts of the roles that are not speaking: about 10,000 tokens of the 1.7B model.
+_PROMPT_CACHE_MIB = 2048
+_MOST_THREADS = 8  # Beyond this, memory bandwidth is the limit.
+
+
+def serve(gguf: str, name: str, key: str) -> None:
+    params = xllamacpp.CommonParams()
+    params.model.path = gguf
+    params.model_alias = {name}
+    params.hostnames = ["127.0.0.1"]
+    params.port = 0
+    params.api_keys = [key]
+    params.ui = False
+    params.endpoint_slots = False
+    params.cors_origins = "http://127.0.0.1"
+    params.cors_origins_explicit = True
+    params.cors_credentials = False
+    params.n_ctx = _CONTEXT_TOKENS
+    params.n_parallel = 1
+    params.n_threads_http = 4
+    params.cache_prompt = True
+    params.cache_ram_mib = _PROMPT_CACHE_MIB
+    params.warmup = False
+    cores = _usable_cores()
+    # Threads meet many times per token, so one that shares its core holds up all the others.
+    params.cpuparams.n_threads = _chosen_threads() or min(max(1, cores - 1), _MOST_THREADS)
+    params.cpuparams_batch.n_threads = _chosen_threads() or cores
+
+    # Only the address goes to standard output; whatever llama.cpp prints goes to the log.
+    with os.fdopen(os.dup(1), "w") as announcement:
+        os.dup2(2, 1)
+        server = xllamacpp.Server(params)
+        print(server.listening_address, file=announcement)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.SIG_DFL)
+    while True:
+        signal.pause()
+
+
+def _chosen_threads() -> int:
+    return int(os.environ.get("KERYX_EMBEDDED_THREADS") or 0)
+
+
+def _usable_cores() -> int:
+    limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
+    if sys.platform == "linux":
+        limits.append(len(os.sched_getaffinity(0)))
+        with suppress(OSError, ValueError):  # No container, or no quota.
+            quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+            limits.append(math.ceil(int(quota) / int(period)))
+    return min(limits)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1], sys.argv[2], os.environ["KERYX_MODEL_KEY"])
