@@ -53,6 +53,12 @@ def try_lock(path: Path, *, seconds: float = 0) -> FileIO | None:
     return file
 
 
+def unlock(file: FileIO) -> None:
+    """Releases a lock at once, even if a forked child has the file open too."""
+    fcntl.flock(file, fcntl.LOCK_UN)
+    file.close()
+
+
 def is_locked(path: Path) -> bool:
     """Whether anyone holds `lock(path)`. Asking takes the lock for an instant."""
     with open_private(path) as file:

@@ -32,7 +32,7 @@ def serve(partitions: int, topics: list[str]) -> None:
     config = c_void_p(call("conf_new", c_void_p))
     call("conf_set", c_int, config, b"log_level", b"4", error, size)
     client = c_void_p(call("new", c_void_p, _PRODUCER, config, error, size))
-    cluster = c_void_p(client and call("mock_cluster_new", c_void_p, client, 1))
+    cluster = c_void_p(call("mock_cluster_new", c_void_p, client, 1) if client else None)
     if not cluster:
         sys.exit(error.value.decode() or "librdkafka could not listen on 127.0.0.1")
     call("mock_group_initial_rebalance_delay_ms", None, cluster, 0)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from keryx.contracts.errors import KeryxError
 
 _Q8_0 = gguf.GGMLQuantizationType.Q8_0
-_STORED_AS = {"BF16": np.dtype("<u2"), "F16": np.dtype("<f2"), "F32": np.dtype("<f4")}
+_STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 _HEADS_AT_ONCE = 8  # Rows are permuted within a head, so a batch is made of whole heads.
 
 
@@ -49,7 +49,7 @@ def convert(files: Mapping[str, Path], target: Path, advance: Callable[[int], No
             writer.write_ti_data_to_file()
             for tensor in tensors:
                 writer.write_tensor_data(_converted(weights, tensor, head_size))
-                advance(math.prod(tensor.shape) * _STORED_AS[tensor.dtype].itemsize)
+                advance(math.prod(tensor.shape) * np.dtype(_STORED_AS[tensor.dtype]).itemsize)
     finally:
         writer.close()
     with target.open("rb") as written:
@@ -138,7 +138,7 @@ def _converted(weights: BinaryIO, tensor: _Tensor, head_size: int) -> NDArray[An
 
 
 def _read_floats(weights: BinaryIO, dtype: str, count: int) -> NDArray[np.float32]:
-    stored = _STORED_AS[dtype]
+    stored = np.dtype(_STORED_AS[dtype])
     values = np.frombuffer(weights.read(count * stored.itemsize), stored, count)
     if dtype == "BF16":  # The upper half of a float32.
         return (values.astype(np.uint32) << 16).view(np.float32)
