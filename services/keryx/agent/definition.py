@@ -1,0 +1,93 @@
+"""`Agent`: a name, instructions and tools, checked and made into a graph."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+
+from keryx.agent.graph import AgentGraph, build_graph
+from keryx.agent.profile import Profile
+from keryx.contracts.errors import UsageError
+from keryx.contracts.messages import DEFAULT_AGENT, Name
+from keryx.tools.arithmetic import calculator
+from keryx.tools.definition import AnyTool, Tool
+from keryx.tools.files import list_files, read_file
+
+
+class _Options(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+    name: Name
+    instructions: str
+    model: Name | None
+    pass_score: float | None = Field(ge=0, le=1)
+    max_plans: PositiveInt | None
+    max_active: PositiveInt | None
+
+
+class Agent:
+    """Plans, works with its tools, and has each result judged. None means the setting.
+
+    Args:
+        name: What a job's `agent` field says.
+        instructions: Shown to the planner, the executor and the judge.
+        tools: Made with `@tool`, or plain functions, which count as not idempotent.
+        model: Used unless the job names another.
+        pass_score: The lowest score with which a plan step passes.
+        max_plans: How many plans may fall short before the job fails.
+        max_active: How many of its jobs run at once.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        instructions: str = "",
+        tools: Iterable[Callable[..., Any]] = (),
+        model: str | None = None,
+        pass_score: float | None = None,
+        max_plans: int | None = None,
+        max_active: int | None = None,
+    ) -> None:
+        try:
+            _Options(
+                name=name,
+                instructions=instructions,
+                model=model,
+                pass_score=pass_score,
+                max_plans=max_plans,
+                max_active=max_active,
+            )
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise UsageError(f"Agent {name!r}: {problem['loc'][0]}: {problem['msg']}.") from None
+        self.name = name
+        self.max_active = max_active
+        self._profile = Profile(instructions, _by_name(name, tools), model, pass_score, max_plans)
+
+    def __repr__(self) -> str:
+        return f"<agent {self.name}>"
+
+    @cached_property
+    def graph(self) -> AgentGraph:
+        """An ordinary compiled LangGraph, from `{"objective": …}` to a state with an `answer`."""
+        return build_graph(self.name, self._profile)
+
+
+def default_agent() -> Agent:
+    """The agent that there is when there is no app."""
+    return Agent(DEFAULT_AGENT, tools=[calculator, read_file, list_files])
+
+
+def _by_name(agent: str, functions: Iterable[Callable[..., Any]]) -> dict[str, AnyTool]:
+    if isinstance(functions, str) or not isinstance(functions, Iterable):
+        raise UsageError(f"Agent {agent!r}: tools must be a list of functions.")
+    tools: dict[str, AnyTool] = {}
+    for function in functions:
+        tool = function if isinstance(function, Tool) else Tool(function)
+        if tools.setdefault(tool.name, tool) is not tool:
+            raise UsageError(
+                f"Agent {agent!r} has two tools named {tool.name!r}. Rename one with @tool(name=)."
+            )
+    return tools

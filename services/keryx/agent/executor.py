@@ -1,0 +1,142 @@
+"""The executor node: works on the current plan step, by calling tools or giving a result."""
+
+from collections.abc import Sequence
+from itertools import count
+
+from keryx.agent import prompting
+from keryx.agent.evaluator import fall_short
+from keryx.agent.profile import Profile
+from keryx.agent.state import (
+    Call,
+    Round,
+    State,
+    current_goal,
+    current_rounds,
+    finished_calls,
+    is_last_step,
+)
+from keryx.agent.transcript import transcript
+from keryx.models import Message, Reply, ToolCall, call_model
+from keryx.models.structured import RETRY_TEMPERATURE
+from keryx.runtime import StepError, current_step
+from keryx.tools.definition import same_call
+
+_prompt = prompting.Prompts("executor")
+
+
+async def executor(profile: Profile, state: State) -> State:
+    step = current_step()
+    goal = current_goal(state)
+    step.detail.update(plan_step=state["plan_step"], goal=goal)
+    most_rounds = step.settings.max_tool_rounds
+    out_of_rounds = len(current_rounds(state)) >= most_rounds
+
+    messages = _messages(profile, state)
+    if out_of_rounds:
+        messages.append({"role": "user", "content": _prompt("out_of_rounds")})
+    reply = await _ask(profile, messages, RETRY_TEMPERATURE if state["plan_number"] > 1 else 0)
+
+    if not reply.calls:
+        step.detail["result"] = reply.text
+        return {"result": reply.text, "next": "evaluator"}
+    if out_of_rounds:
+        why = f"There was no result after {most_rounds} rounds of tool calls."
+        step.detail["result"] = why
+        return fall_short(profile, state, result="(none)", score=None, feedback=why)
+
+    calls = _prepared(profile, state, reply.calls)
+    step.detail["calls"] = [
+        {"tool": call["tool"], "arguments": call["arguments"]} for call in calls
+    ]
+    this_round = Round(
+        plan_number=state["plan_number"], plan_step=state["plan_step"], text=reply.text, calls=calls
+    )
+    return {"rounds": [this_round], "next": "tool"}
+
+
+def _messages(profile: Profile, state: State) -> list[Message]:
+    rounds = current_rounds(state)
+    shown, left_out = transcript(rounds, state["outputs"], prompting.TOOL_TOKENS)
+    in_view = {message.get("tool_call_id") for message in shown}
+    earlier = [
+        (call, output) for call, output in finished_calls(state) if call["id"] not in in_view
+    ]
+    task = _prompt(
+        "last_step" if is_last_step(state) else "step",
+        number=state["plan_step"],
+        count=len(state["plan"]),
+        goal=prompting.quoted(current_goal(state), 400),
+    )
+    opening = prompting.conversation(
+        [profile.instructions, _prompt("system")],
+        [
+            prompting.history(state),
+            prompting.setbacks(state),
+            prompting.effects(profile, earlier),
+            prompting.progress(state),
+            prompting.objective(state),
+            task,
+            _prompt("rounds_left_out", count=left_out) if left_out else "",
+        ],
+    )
+    return opening + shown
+
+
+async def _ask(profile: Profile, messages: list[Message], temperature: float) -> Reply:
+    """A reply with calls or with a whole result."""
+    tools = [tool.schema for tool in profile.tools.values()]
+    correction: list[Message] = []
+    for _ in range(current_step().settings.max_reasks + 1):
+        reply = await call_model(
+            messages + correction,
+            purpose="action",
+            model=profile.model,
+            tools=tools,
+            temperature=RETRY_TEMPERATURE if correction else temperature,
+        )
+        was_cut = reply.finish_reason == "length"
+        if reply.calls or (reply.text and not was_cut):
+            return reply
+        correction = [
+            {"role": "assistant", "content": prompting.excerpt(reply.text, 100) or "(nothing)"},
+            {"role": "user", "content": _prompt("too_long" if was_cut else "empty")},
+        ]
+    if was_cut:
+        message = (
+            "The model's replies were cut off at their length limit; see KERYX_MODEL_MAX_TOKENS."
+        )
+    else:
+        message = "The model's replies held neither a result nor a tool call."
+    raise StepError("malformed_action", message)
+
+
+def _prepared(profile: Profile, state: State, asked: Sequence[ToolCall]) -> list[Call]:
+    """Give each call an id of its own, and mark those that would repeat an effect."""
+    past = finished_calls(state)
+    taken = {call["id"] for call, _ in past}
+    effects = [call for call, output in past if output["status"] == "success"]
+    # Nine letters and digits is the one form of id that every server takes.
+    fresh = (id for n in count(len(past) + 1) if (id := f"call{n:05}") not in taken)
+    calls: list[Call] = []
+    for wanted in asked:
+        tool = profile.tools.get(wanted.name)
+        repeated = (
+            tool is not None
+            and not tool.idempotent
+            and any(
+                other["tool"] == wanted.name
+                and not other["problem"]
+                and same_call(tool, other["arguments"], wanted.arguments)
+                for other in (*effects, *calls)
+            )
+        )
+        call = Call(
+            id=wanted.id if wanted.id and wanted.id not in taken else next(fresh),
+            tool=wanted.name,
+            arguments=wanted.arguments,
+            repeated=repeated,
+            problem=wanted.problem,
+        )
+        taken.add(call["id"])
+        calls.append(call)
+    return calls

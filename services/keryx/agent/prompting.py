@@ -1,0 +1,171 @@
+"""Fills prompts with the job's past: bounded, and unable to pass for the prompt's own words."""
+
+import math
+import re
+import tomllib
+from collections.abc import Sequence
+from importlib.resources import files
+from json import dumps
+from string import Template
+
+from keryx.agent.profile import Profile
+from keryx.agent.state import Call, Output, State, finished_calls
+from keryx.models import Message
+from keryx.models.hermes import defuse
+
+# Estimated tokens for each part. With the prompts and a reply they fit a context of 8,192.
+TOOL_TOKENS = 3000
+_HISTORY_TOKENS = 700
+_PROGRESS_TOKENS = 900
+_EFFECT_TOKENS = 600
+_SETBACK_TOKENS = 500
+
+_OWN_TAGS = re.compile(r"<(?=\s*/?\s*objective\b)", re.IGNORECASE)
+_LETTERS = re.compile(r"[A-Za-z]{1,4}| (?=[A-Za-z])")
+
+
+class Prompts:
+    """The texts in one node's TOML file. A `$field` is filled once; its value is never read."""
+
+    def __init__(self, node: str) -> None:
+        source = files(__package__).joinpath(f"{node}.toml").read_text("utf-8")
+        self._texts = {name: Template(text.strip()) for name, text in tomllib.loads(source).items()}
+
+    def __call__(self, name: str, /, **fields: object) -> str:
+        return self._texts[name].substitute(fields)
+
+
+_shared = Prompts("prompting")
+
+
+def conversation(system: Sequence[str], user: Sequence[str]) -> list[Message]:
+    return [
+        {"role": role, "content": "\n\n".join(filter(None, parts))}
+        for role, parts in (("system", system), ("user", user))
+    ]
+
+
+def tokens_in(text: str) -> int:
+    """A cautious estimate: some tokenizers spend a token on each digit, sign or foreign byte."""
+    words = _LETTERS.findall(text)
+    return len(text.encode(errors="replace")) - sum(len(w) - (w != " ") for w in words)
+
+
+def excerpt(text: str, tokens: int) -> str:
+    """Text from a tool or a model, cut in the middle if it is too long, and defused."""
+    keep = min(len(text), tokens * 5)
+    shown = text
+    while True:
+        if keep < len(text):
+            tail = keep // 4
+            gap = f"\n[… {len(text) - keep:,} characters left out …]\n"
+            shown = text[: keep - tail] + gap + text[len(text) - tail :]
+        shown = _OWN_TAGS.sub("&lt;", defuse(shown))
+        if (size := tokens_in(shown)) <= tokens or keep == 0:
+            return shown
+        keep = math.floor(keep * min(0.9, tokens / size))
+
+
+def quoted(text: str, tokens: int) -> str:
+    """An excerpt with its later lines indented, so that none can pass for a heading."""
+    indented = "\n  ".join(text.strip().splitlines())
+    return excerpt(indented, tokens)
+
+
+def latest(items: Sequence[str], tokens: int) -> str:
+    """As many of the last items as fit, and how many do not."""
+    kept: list[str] = []
+    for item in reversed(items):
+        tokens -= tokens_in(item)
+        if tokens < 0 and kept:
+            kept.append(f"({len(items) - len(kept)} earlier ones left out)")
+            break
+        kept.append(item)
+    return "\n".join(reversed(kept))
+
+
+def share(tokens: int, among: int, least: int = 60) -> int:
+    return max(tokens // max(among, 1) - 20, least)  # less the words round each item
+
+
+def objective(state: State) -> str:
+    return _shared("objective", objective=state["objective"])
+
+
+def history(state: State) -> str:
+    turns = state["history"][-10:]
+    each = share(_HISTORY_TOKENS, len(turns), least=200)
+    items = [
+        _shared(
+            "turn",
+            objective=quoted(turn["objective"], each // 2),
+            answer=quoted(turn["answer"], each // 2),
+        )
+        for turn in turns
+    ]
+    return _section("history", items, _HISTORY_TOKENS)
+
+
+def progress(state: State) -> str:
+    done = [review for review in state["reviews"] if review["passed"]]
+    each = share(_PROGRESS_TOKENS, len(done))
+    items = [
+        _shared(
+            "done",
+            goal=quoted(review["goal"], each // 4),
+            result=quoted(review["result"], each * 3 // 4),
+        )
+        for review in done
+    ]
+    return _section("progress", items, _PROGRESS_TOKENS)
+
+
+def setbacks(state: State) -> str:
+    items = [
+        _shared(
+            "setback",
+            goal=quoted(review["goal"], 60),
+            result=quoted(review["result"], 100),
+            feedback=quoted(review["feedback"], 300),
+        )
+        for review in state["reviews"]
+        if not review["passed"]
+    ]
+    return _section("setbacks", items, _SETBACK_TOKENS)
+
+
+def effects(profile: Profile, calls: Sequence[tuple[Call, Output]]) -> str:
+    """The calls that changed something, and those that a person refused."""
+    items = []
+    for call, output in calls:
+        tool = profile.tools.get(call["tool"])
+        if output["status"] == "skipped":
+            items.append(
+                _shared("rejected", call=written(call), output=quoted(output["text"], 120))
+            )
+        elif output["status"] == "success" and tool and not tool.idempotent:
+            items.append(
+                _shared("completed", call=written(call), output=quoted(output["text"], 40))
+            )
+    return _section("effects", items, _EFFECT_TOKENS)
+
+
+def evidence(state: State, tokens: int) -> str:
+    """What the tools have returned, with most room for the newest."""
+    items: list[str] = []
+    calls = finished_calls(state)
+    room = tokens
+    for call, output in reversed(calls[-50:]):
+        alone = len(calls) == 1
+        shown = quoted(output["text"], max(room - 150 if alone else room * 2 // 3, 40))
+        items.insert(0, _shared("call", call=written(call), output=shown))
+        room -= tokens_in(items[0])
+    return _section("evidence", items, tokens)
+
+
+def written(call: Call) -> str:
+    return excerpt(f"{call['tool']} {dumps(call['arguments'], ensure_ascii=False)}", 100)
+
+
+def _section(name: str, items: Sequence[str], tokens: int) -> str:
+    return _shared(name, items=latest(items, tokens)) if items else ""

@@ -1,0 +1,217 @@
+"""The connection to a model server, and what its failures mean."""
+
+import asyncio
+import json
+import os
+import re
+import time
+from collections import defaultdict
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+from urllib.parse import urlsplit
+
+from keryx import clock
+from keryx.contracts.encoding import clip, dumps
+from keryx.redaction import MASK, redact, register_secret
+from keryx.runtime import DeferSignal, StepError
+from keryx.settings import Settings
+
+_OPENAI_URL = "https://api.openai.com/v1"
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_SHORTEST_DEFERRAL, _LONGEST_DEFERRAL = 0.1, 3600.0
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window)|maximum context|(prompt|input) is too long|too many tokens",
+    re.IGNORECASE,
+)
+
+
+class RefusalError(StepError):
+    """The server refused the request as it was written; `body` may name the part to leave out."""
+
+    def __init__(self, code: str, message: str, body: str, *, retryable: bool = False) -> None:
+        super().__init__(code, message, retryable=retryable)
+        self.body = body
+
+
+class ModelServer:
+    def __init__(self, url: str, settings: Settings) -> None:
+        self.address = urlsplit(url)
+        self.quirks: defaultdict[str, set[str]] = defaultdict(set)  # by model; see requests.py
+        limit = settings.model_concurrency
+        self.slot: AbstractAsyncContextManager[None] = (
+            asyncio.Semaphore(limit) if limit else nullcontext()
+        )
+        self._url = url
+        self._timeout = settings.model_timeout
+        self._key = _key_for(url, settings)
+        self._client = _client(url, self._key, settings.connect_seconds)
+        self._only_model: str | None = None
+
+    async def only_model(self) -> str:
+        if self._only_model is None:
+            try:
+                listing = await self._send("/models")
+            except RefusalError as error:
+                message = f"{error} Set KERYX_MODEL if it does not list its models."
+                raise StepError(error.code, message, retryable=error.retryable) from None
+            entries = listing.get("data") if isinstance(listing, dict) else listing
+            entries = entries if isinstance(entries, list) else []
+            names = [str(e["id"]) for e in entries if isinstance(e, dict) and "id" in e]
+            if len(names) != 1:
+                listed = f"lists {len(names)} models ({clip(', '.join(names), 200) or 'none'})"
+                raise StepError("model_not_chosen", self.says(f"{listed}. Set KERYX_MODEL."))
+            self._only_model = names[0]
+        return self._only_model
+
+    async def complete(self, body: dict[str, Any], purpose: str) -> Any:
+        return await self._send("/chat/completions", body, {"X-Keryx-Purpose": purpose})
+
+    def says(self, what: str) -> str:
+        """One line about this server, without its key."""
+        return " ".join(self._masked(f"The model server at {self._url} {what}").split())
+
+    def _masked(self, text: str) -> str:
+        if self._key:  # `redact` knows only the longer ones
+            text = re.sub(rf"(?<![\w./:]){re.escape(self._key)}(?![\w/:])", MASK, text)
+        return redact(text)
+
+    async def _send(
+        self, path: str, body: Any = None, headers: dict[str, str] | None = None
+    ) -> Any:
+        import openai
+
+        try:
+            async with clock.timeout(self._timeout):
+                if body is None:
+                    return await self._client.get(path, cast_to=object)
+                # The typed methods walk the whole request and reply, and trust the reply's shape.
+                return await self._client.post(
+                    path,
+                    cast_to=object,
+                    content=dumps(body).encode(),
+                    options={"headers": {"Content-Type": "application/json", **(headers or {})}},
+                )
+        except TimeoutError:
+            what = f"did not answer within {self._timeout:g} s. KERYX_MODEL_TIMEOUT sets that."
+            raise StepError("model_timeout", self.says(what), retryable=True) from None
+        except openai.APIConnectionError as error:
+            cause = str(error.__cause__ or "").rstrip(".") or "no answer"
+            what = f"cannot be reached ({cause}). Check that it runs, and KERYX_MODEL_URL."
+            raise StepError("model_unreachable", self.says(what), retryable=True) from None
+        except openai.APIStatusError as error:
+            retry_after = error.response.headers.get("Retry-After")
+            raise self._failure(error.status_code, error.body, retry_after) from None
+        except json.JSONDecodeError:
+            return None
+
+    def _failure(self, status: int, body: Any, retry_after: str | None) -> BaseException:
+        whole = body if isinstance(body, str) else dumps(body)
+        reason = self.reason_in(body)
+        answered = self.says(f"answered {status}{f': {reason}' if reason else ''}.")
+        if status in (429, 503) and (seconds := _seconds(retry_after)) is not None:
+            return DeferSignal(seconds, reason or answered)
+        if status in (401, 403):
+            return StepError("model_unauthorized", f"{answered} Check KERYX_MODEL_KEY.")
+        if status == 429:
+            spent = "insufficient_quota" in whole
+            return StepError("model_rate_limited", answered, retryable=not spent)
+        if status == 413 or _TOO_LONG.search(whole):
+            advice = "Shorten the objective, or use a model with a longer context."
+            return StepError("context_too_long", f"{answered} {advice}")
+        if status == 404:
+            advice = "Check KERYX_MODEL, and KERYX_MODEL_URL, which usually ends in /v1."
+            return RefusalError("model_not_found", f"{answered} {advice}", whole)
+        if status >= 500 or status == 408:
+            return RefusalError("model_error", answered, whole, retryable=True)
+        return RefusalError("model_refused", answered, whole)
+
+    def reason_in(self, body: Any) -> str:
+        """The words of an error body, whichever of the usual shapes it has."""
+        while isinstance(body, dict) and (
+            inner := body.get("error") or body.get("message") or body.get("detail")
+        ):
+            body = body["message"] if isinstance(body.get("message"), str) else inner
+        text = "" if not body else body if isinstance(body, str) else dumps(body)
+        return clip(" ".join(self._masked(text).split()), 300).rstrip(".")
+
+
+_servers: dict[tuple[asyncio.AbstractEventLoop, tuple[Any, ...]], ModelServer] = {}
+
+
+def server_for(settings: Settings) -> ModelServer:
+    """One per event loop and settings, so that connections and slots are shared."""
+    if settings.model_url is None:
+        raise StepError(
+            "model_not_configured",
+            "No model is configured. Set KERYX_MODEL_URL to an OpenAI-compatible base URL.",
+        )
+    url = settings.model_url.rstrip("/")
+    limits = (settings.model_concurrency, settings.model_timeout, settings.connect_seconds)
+    key = (asyncio.get_running_loop(), (url, settings.model_key, limits))
+    if key not in _servers:
+        for stale in [other for other in list(_servers) if other[0].is_closed()]:
+            _servers.pop(stale, None)
+        try:
+            _servers[key] = ModelServer(url, settings)
+        except ValueError as error:
+            message = redact(f"KERYX_MODEL_URL is not a valid URL: {error}.")
+            raise StepError("model_not_configured", message) from None
+    return _servers[key]
+
+
+def _is_openai_environment_for(url: str) -> bool:
+    """Whether the user's `OPENAI_*` variables were meant for this server."""
+    return url == (os.environ.get("OPENAI_BASE_URL") or _OPENAI_URL).rstrip("/")
+
+
+def _key_for(url: str, settings: Settings) -> str:
+    if settings.model_key:
+        key = settings.model_key.get_secret_value().strip()
+    else:
+        key = (
+            os.environ.get("OPENAI_API_KEY", "").strip() if _is_openai_environment_for(url) else ""
+        )
+    if not (key.isascii() and key.isprintable()):  # the HTTP client's error would quote it
+        message = "The model key holds characters that cannot be sent. Check KERYX_MODEL_KEY."
+        raise StepError("model_not_configured", message)
+    register_secret(key)
+    return key
+
+
+def _client(url: str, key: str, connect_seconds: float) -> Any:
+    import openai  # takes a second, which a worker that calls no model need not pay
+
+    address = urlsplit(url)
+    if not address.hostname or address.port == 0:  # reading the port also checks it
+        raise ValueError("it names no server")
+    headers: dict[str, Any] = {}
+    if not _is_openai_environment_for(url):
+        custom = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
+        names = [
+            "OpenAI-Organization",
+            "OpenAI-Project",
+            *(c.split(":")[0].strip() for c in custom),
+        ]
+        headers = {name: openai.omit for name in names if name.lower() != "authorization"}
+    key = key or "none"  # the client insists on one
+    return openai.AsyncOpenAI(
+        base_url=url,
+        api_key=key,
+        max_retries=0,
+        timeout=openai.Timeout(None, connect=connect_seconds),
+        default_headers=headers | {"Authorization": f"Bearer {key}"},
+        # A proxy from the environment cannot reach this machine's loopback.
+        http_client=openai.DefaultAsyncHttpxClient(trust_env=address.hostname not in _LOOPBACK),
+    )
+
+
+def _seconds(retry_after: str | None) -> float | None:
+    """Retry-After is a number of seconds or a date."""
+    seconds = None
+    if retry_after and re.fullmatch(r"\d+(\.\d+)?", retry_after):
+        seconds = float(retry_after)
+    elif retry_after:
+        with suppress(ValueError, OverflowError):
+            seconds = parsedate_to_datetime(retry_after).timestamp() - time.time()
+    return None if seconds is None else min(max(seconds, _SHORTEST_DEFERRAL), _LONGEST_DEFERRAL)

@@ -1,0 +1,6 @@
+"""A scripted model, for tests and benchmarks."""
+
+from keryx.testing.scripted_model import ScriptedModel
+from keryx.testing.scripts import Reply, Request, call, http_error, plan, say, verdict
+
+__all__ = ["Reply", "Request", "ScriptedModel", "call", "http_error", "plan", "say", "verdict"]
