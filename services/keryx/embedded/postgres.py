@@ -22,6 +22,7 @@ from keryx.embedded.files import POLL_SECONDS, open_private, try_lock, write_pri
 _USER = "keryx"
 _NOBODY = 65534
 _START_SECONDS = 120  # Recovery after a crash replays up to a gigabyte of log.
+_HANDOVER_SECONDS = 10  # For the processes of a killed server to notice and leave.
 _FAST_SHUTDOWN, _IMMEDIATE_SHUTDOWN = signal.SIGINT, signal.SIGQUIT
 _SETTINGS = {
     "listen_addresses": "127.0.0.1",
@@ -57,7 +58,7 @@ class Postgres:
         # Only on Linux can root's Postgres pass through a folder that is closed to it.
         self.folder.chmod(0o711 if os.geteuid() == 0 and sys.platform != "linux" else 0o700)
         # Every Postgres process inherits this lock, so whoever gets it is alone with the data.
-        lock = try_lock(self.folder / "lock", seconds=10)
+        lock = try_lock(self.folder / "lock", seconds=_HANDOVER_SECONDS)
         if lock is None:
             raise KeryxError(f"Another Postgres is using {self.folder}. Stop it first.")
         with lock:
