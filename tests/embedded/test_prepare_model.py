@@ -80,6 +80,8 @@ def test_a_second_command_watches_the_first_and_takes_over_when_it_is_killed(hub
     assert hub.requests.count(("GET", "model.safetensors")) == 1
     first.kill()
     first.wait()
+    wait_until(lambda: hub.requests.count(("GET", "model.safetensors")) == 2)
+    assert len(list(ModelSource.configured().sibling(".partial").rglob("*.incomplete"))) == 1
     assert not ModelSource.configured().is_ready
     hub.may_send_weights.set()
     assert second.wait() == 0

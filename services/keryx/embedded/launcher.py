@@ -81,7 +81,7 @@ def _keep_one_capability() -> None:
 
 
 def _pose_as_account(uid: int, gid: int) -> None:
-    """Where root may not become anyone else, a user namespace gives it another number."""
+    """For a user who may not become anyone else, a user namespace gives another number."""
     maps = {
         "setgroups": "deny",
         "uid_map": f"{uid} {os.geteuid()} 1",
@@ -106,6 +106,6 @@ if __name__ == "__main__":
     try:
         main(int(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), sys.argv[4], sys.argv[5:])
     except OSError as error:
-        who = " as a user other than root" if sys.argv[4] else ""
+        who = " as a named user other than root" if sys.argv[4] else ""
         print(f"cannot run {sys.argv[5]}{who}: {error.strerror}", file=sys.stderr)
         sys.exit(127)

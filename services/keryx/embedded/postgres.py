@@ -114,7 +114,7 @@ class Postgres:
             return processes.start(
                 [_programs() / program, "-D", data, *options],
                 death_signal=_IMMEDIATE_SHUTDOWN,
-                account=_account_for(data),
+                account=_account_for(data, needs_name=program == "initdb"),
                 pass_fds=[lock.fileno()],
                 env={"PATH": os.defpath, "LC_ALL": "C"},
                 cwd="/",
@@ -152,10 +152,10 @@ def _programs() -> Path:
     return Path(package.origin).parent / "pginstall18" / "bin"
 
 
-def _account_for(data: Path) -> str:
+def _account_for(data: Path, *, needs_name: bool) -> str:
     """Postgres refuses root, so root runs it as the data's owner: `nobody`, for new data."""
     if os.geteuid() != 0:
-        return ""
+        return f"pose:{_NOBODY}:{_NOBODY}" if needs_name and _is_nameless() else ""
     owner = data.stat()
     if owner.st_uid != 0:
         return f"switch:{owner.st_uid}:{owner.st_gid}"
@@ -168,3 +168,11 @@ def _account_for(data: Path) -> str:
     except OSError:
         return f"pose:{uid}:{gid}"
     return f"switch:{uid}:{gid}"
+
+
+def _is_nameless() -> bool:
+    try:
+        pwd.getpwuid(os.geteuid())
+    except KeyError:
+        return True
+    return False

@@ -49,6 +49,8 @@ def fetch(source: ModelSource, report: Callable[[Report], None]) -> None:
         return advance
 
     work.mkdir(exist_ok=True)
+    for abandoned in work.rglob("*.incomplete"):  # The hub's client never resumes these.
+        abandoned.unlink()
     _check_room(work, download_size + kept_size)
     if sizes:
         advance = counter("Downloading", download_size)
@@ -84,12 +86,26 @@ def _size(repository: str, name: str) -> int:
 
 def _download(repository: str, name: str, work: Path, advance: Callable[[int], None]) -> Path:
     class Forwarder(tqdm):  # type: ignore[type-arg]
-        def __init__(self, *args: Any, initial: int = 0, **kwargs: Any) -> None:
-            super().__init__(disable=True)
-            advance(initial)
+        """The Xet backend counts bytes received and, in bursts, bytes written: the larger shows."""
+
+        def __init__(self, *args: Any, total: int | None = None, **kwargs: Any) -> None:
+            super().__init__(total=total, disable=True)
+            self._written = self._received = self._shown = 0
 
         def update(self, n: float | None = 1) -> None:
-            advance(int(n or 0))
+            self._written += int(n or 0)
+            self._show()
+
+        def update_transfer(self, n: float) -> None:
+            self._received += int(n)
+            self._show()
+
+        def set_transfer_postfix_str(self, text: str, refresh: bool = True) -> None:
+            """The hub's note of its speed; our bar works out its own."""
+
+        def _show(self) -> None:
+            before, self._shown = self._shown, max(self._written, self._received)
+            advance(self._shown - before)
 
     try:
         return Path(hub.hf_hub_download(repository, name, local_dir=work, tqdm_class=Forwarder))
