@@ -18,7 +18,9 @@ def alive(processes):
     living = []
     for process in processes:
         with suppress(psutil.NoSuchProcess):
-            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            # Linux calls a process a zombie while its other threads still hold its sockets.
+            ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+            if process.is_running() and not ended:
                 living.append(process)
     return living
 
