@@ -3,7 +3,7 @@
 import hashlib
 import json
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
@@ -148,8 +148,19 @@ class StepEvent(Outbound):
     """Says that a step is ready. Postgres holds the state; headers hold the trace context."""
 
     schema_version: str = SCHEMA_VERSION
+    job_id: Name
+    step: int = Field(ge=0, lt=2**31)
+
+
+class Announcement(NamedTuple):
+    """A step event, with what decides its topic, key and headers."""
+
     job_id: str
     step: int
+    role: str
+    priority: int
+    traceparent: str
+    is_sibling: bool = False
 
 
 class Failure(Outbound):

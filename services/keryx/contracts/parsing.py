@@ -72,10 +72,8 @@ def validate_message(data: dict[str, Any]) -> Job | Decision:
     if kind not in _KINDS:
         message = f"type: {kind!r} is not one of {', '.join(_KINDS)}.{did_you_mean(kind, _KINDS)}"
         raise RejectedMessageError("invalid", message, data | {"type": "retry"})
-    if data.get("task_id") == data.get("id"):
-        data = {key: value for key, value in data.items() if key != "task_id"}
     try:
-        parsed = _KINDS[kind].model_validate(data)
+        parsed = _KINDS[kind].model_validate(_without_twin_id(data))
     except ValidationError as error:
         problems = [_describe(e, _KINDS[kind]) for e in error.errors()[:_MOST_PROBLEMS]]
         raise RejectedMessageError("invalid", " ".join(problems), data) from None
@@ -83,6 +81,17 @@ def validate_message(data: dict[str, Any]) -> Job | Decision:
         message = "budget.usd: no model prices are known, so it cannot be held. Set budget.tokens."
         raise RejectedMessageError("unpriced_budget", message, data)
     return parsed
+
+
+def read_job(request: str) -> Job:
+    """A job that was accepted earlier."""
+    return Job.model_validate(_without_twin_id(from_json(request)))
+
+
+def _without_twin_id(data: dict[str, Any]) -> dict[str, Any]:
+    if data.get("task_id") == data.get("id"):
+        return {key: value for key, value in data.items() if key != "task_id"}
+    return data
 
 
 def _describe(problem: ErrorDetails, model: type[Job | Decision]) -> str:

@@ -1,0 +1,74 @@
+"""What the client and the commands show of jobs and workers."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from keryx.contracts.messages import Failure, Outbound, Priority, Result, Usage, Wait, WaitReason
+
+JobStatus = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
+
+
+class JobSummary(Outbound):
+    id: str
+    agent: str | None
+    graph: str | None
+    status: JobStatus
+    priority: Priority
+    thread: str | None
+    usage: Usage
+    error: Failure | None
+    created_at: datetime
+    ended_at: datetime | None
+
+
+class StepView(Outbound):
+    index: int
+    superstep: int
+    node: str
+    role: str
+    state: str
+    worker: str | None
+    attempt: int
+    error: Failure | None
+    due_at: datetime | None
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+class DecisionView(Outbound):
+    type: Literal["resume", "cancel", "retry"]
+    wait_id: str | None
+    reason: WaitReason | None
+    value: Any
+    by: str | None
+    note: str | None
+    decided_at: datetime
+
+
+class JobDetail(JobSummary):
+    """The job's `context` is left out, as it may hold credentials."""
+
+    objective: str | None
+    input: Any
+    steps: list[StepView]
+    waiting: list[Wait]
+    decisions: list[DecisionView]
+    result: Result | None
+
+
+class Offer(Outbound):
+    """An agent or graph that workers have."""
+
+    target: str
+    entry_role: str
+    roles: list[str]
+    max_active: int | None
+
+
+class WorkerView(Outbound):
+    id: str
+    roles: list[str]
+    targets: list[str]
+    alive: bool
+    claims_from_kafka: int
+    claims_from_postgres: int

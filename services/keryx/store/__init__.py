@@ -1,0 +1,1 @@
+"""All SQL and migrations. Nothing else imports psycopg."""

@@ -1,0 +1,107 @@
+-- name: claim_steps
+SELECT claim FROM {schema}.claim_steps(%(worker)s, %(token)s, %(wanted)s::jsonb, %(alone)s);
+
+-- name: read_logs
+SELECT * FROM {schema}.read_logs(%(wanted)s::jsonb);
+
+-- name: read_answers
+SELECT w.reason, w.answer, d.decided_by, d.note
+FROM {schema}.waits w JOIN {schema}.decisions d ON d.wait_id = w.id
+WHERE w.job_id = %(job)s AND w.seq = %(seq)s ORDER BY d.id;
+
+-- name: mark_effects
+SELECT * FROM {schema}.mark_effects(%(marks)s::jsonb);
+
+-- name: commit_steps
+SELECT * FROM {schema}.commit_steps(%(reports)s::jsonb, %(writes)b::bytea[], %(states)b::bytea[]);
+
+-- name: find_overdue
+(SELECT s.job_id, s.seq, s.priority, NULL::int AS crashes FROM {schema}.steps s
+WHERE s.state = 'ready' AND s.role = %(role)s AND s.priority IN (0, 1, 2)
+    AND s.due_at < now() - make_interval(secs => %(seconds)s)
+    AND (SELECT target FROM {schema}.jobs WHERE id = s.job_id) = ANY (%(targets)s)
+ORDER BY s.priority, s.due_at LIMIT %(most)s)
+UNION ALL
+(SELECT s.job_id, s.seq, s.priority, s.crashes FROM {schema}.steps s
+WHERE s.state = 'suspect' AND s.role = %(role)s
+    AND (SELECT target FROM {schema}.jobs WHERE id = s.job_id) = ANY (%(targets)s)
+ORDER BY s.crashes, random() LIMIT 1);
+
+-- name: heartbeat
+WITH beat AS (
+    INSERT INTO {schema}.workers AS w (id, roles, targets, lease, session_pid)
+    VALUES (%(id)s, %(roles)s::text[], %(targets)s::text[], make_interval(secs => %(lease)s),
+        CASE WHEN pg_backend_pid() = %(pid)s THEN pg_backend_pid() END)
+    ON CONFLICT (id) DO UPDATE SET
+        beat_at = now(), session_pid = excluded.session_pid,
+        claims_from_kafka = %(from_kafka)s, claims_from_postgres = %(from_postgres)s,
+        contact_since = CASE WHEN w.beat_at + w.lease / 2 > now() THEN w.contact_since ELSE now() END)
+SELECT job_id, seq, token FROM {schema}.steps
+WHERE worker = %(id)s AND state IN ('running', 'unknown') AND token IS NOT NULL;
+
+-- name: retire_worker
+UPDATE {schema}.workers SET beat_at = now() - lease - interval '1 ms', session_pid = NULL,
+    claims_from_kafka = %(from_kafka)s, claims_from_postgres = %(from_postgres)s
+WHERE id = %(id)s;
+
+-- name: register_offers
+INSERT INTO {schema}.offers (target, entry_role, roles, max_active)
+SELECT * FROM jsonb_to_recordset(%(offers)s::jsonb)
+    AS o(target text, entry_role text, roles text[], max_active int)
+ORDER BY target COLLATE "C"
+ON CONFLICT (target) DO UPDATE SET entry_role = excluded.entry_role, roles = excluded.roles,
+    max_active = excluded.max_active, withdrawn_at = NULL;
+
+-- name: accept_jobs
+SELECT * FROM {schema}.accept_jobs(%(jobs)s::jsonb, NULL);
+
+-- name: reject_message
+SELECT {schema}.reject_message(%(job)s, %(reason)s::json, %(payload)b::bytea, %(source)s,
+    %(metadata)s::json, %(traceparent)s, %(parent_span)s);
+
+-- name: admit_jobs
+SELECT * FROM {schema}.admit_jobs(%(max_active)s, %(most)s);
+
+-- name: fail_unknown_jobs
+SELECT {schema}.fail_unknown_jobs(%(grace)s, %(most)s);
+
+-- name: decide
+SELECT {schema}.decide(%(type)s, %(job)s, %(wait)s, %(answer)s::json, %(shape)s, %(force)s,
+    %(by)s, %(note)s::json, %(source)s);
+
+-- name: expire_waits
+SELECT {schema}.expire_waits(%(most)s);
+
+-- name: fire_timers
+SELECT * FROM {schema}.fire_timers(%(most)s);
+
+-- name: rescue_steps
+SELECT * FROM {schema}.rescue_steps(%(keeper)s, %(most)s);
+
+-- name: review_offers
+SELECT {schema}.review_offers(%(keeper)s);
+
+-- name: claim_outbox
+SELECT * FROM {schema}.claim_outbox(%(kind)s, %(seconds)s, %(most)s);
+
+-- name: read_outbox
+SELECT * FROM {schema}.read_outbox(%(ids)s::bigint[], %(payload_bytes)s);
+
+-- name: clear_outbox
+DELETE FROM {schema}.outbox WHERE id = ANY (%(ids)s::bigint[]);
+
+-- name: postpone_outbox
+UPDATE {schema}.outbox SET due_at = now() + make_interval(secs => %(seconds)s)
+WHERE id = ANY (%(ids)s::bigint[]);
+
+-- name: apply_retention
+SELECT {schema}.apply_retention(%(seconds)s, %(most_jobs)s, %(most_steps)s);
+
+-- name: delete_job
+SELECT {schema}.delete_job(%(job)s, %(with_thread)s, %(force)s);
+
+-- name: mark_redriven
+UPDATE {schema}.dead_letters SET redriven_at = now() WHERE id = %(id)s;
+
+-- name: free_rejected_id
+UPDATE {schema}.job_ids SET digest = NULL WHERE id = %(job)s AND digest = 'rejected';

@@ -1,0 +1,61 @@
+-- name: find_digests
+SELECT id, digest FROM {schema}.job_ids WHERE id = ANY (%(ids)s) AND digest IS NOT NULL;
+
+-- name: read_results
+SELECT i.id, j.id IS NULL, CASE WHEN j.id IS NOT NULL THEN {schema}.result_of(j) END
+FROM {schema}.job_ids i LEFT JOIN {schema}.jobs j USING (id)
+WHERE i.id = ANY (%(ids)s) AND i.digest IS NOT NULL;
+
+-- name: list_jobs
+SELECT id, target, status, priority, thread, steps, input_tokens, output_tokens, error,
+    created_at, ended_at
+FROM {schema}.jobs
+WHERE (%(id)s::text IS NULL OR id = %(id)s) AND (%(status)s::text IS NULL OR status = %(status)s)
+ORDER BY arrival DESC LIMIT %(most)s;
+
+-- name: read_request
+SELECT request FROM {schema}.jobs WHERE id = %(job)s;
+
+-- name: read_steps
+SELECT seq AS index, superstep, node, role, state, worker, 1 + failures + crashes AS attempt, error,
+    CASE WHEN state = 'scheduled' THEN due_at END AS due_at, started_at, ended_at
+FROM {schema}.steps WHERE job_id = %(job)s ORDER BY seq;
+
+-- name: read_open_waits
+SELECT {schema}.wait_json(w) FROM {schema}.waits w
+WHERE job_id = %(job)s AND closed_at IS NULL ORDER BY seq;
+
+-- name: read_decisions
+SELECT d.type, d.wait_id, w.reason, w.answer AS value, d.decided_by AS by, d.note, d.decided_at
+FROM {schema}.decisions d LEFT JOIN {schema}.waits w ON w.id = d.wait_id
+WHERE d.job_id = %(job)s ORDER BY d.id;
+
+-- name: read_events
+SELECT id, lines FROM {schema}.events WHERE job_id = %(job)s AND id > %(after)s
+ORDER BY id LIMIT %(most)s;
+
+-- name: list_letters
+SELECT {schema}.letter_json(d, %(payload_bytes)s) FROM {schema}.dead_letters d
+WHERE CASE WHEN %(id)s::bigint IS NOT NULL THEN id = %(id)s
+    ELSE %(with_redriven)s OR redriven_at IS NULL END
+ORDER BY id DESC LIMIT %(most)s;
+
+-- name: list_offers
+SELECT target, entry_role, roles, max_active FROM {schema}.offers
+WHERE withdrawn_at IS NULL ORDER BY target;
+
+-- name: list_workers
+SELECT id, roles, targets, beat_at + lease > now() AS alive, claims_from_kafka,
+    claims_from_postgres
+FROM {schema}.workers ORDER BY id;
+
+-- name: count_backlog
+SELECT role, count(*) FROM {schema}.steps
+WHERE state = 'ready' OR state = 'suspect' OR state = 'running' GROUP BY role
+UNION ALL
+SELECT 'keeper', (SELECT count(*) FROM {schema}.outbox)
+    + (SELECT count(*) FROM {schema}.jobs WHERE status = 'queued')
+    + (SELECT count(*) FROM {schema}.steps WHERE state = 'scheduled' AND due_at <= now());
+
+-- name: count_unpublished
+SELECT count(*) FROM {schema}.outbox WHERE job_id = %(job)s AND kind <> 'webhook';

@@ -1,0 +1,178 @@
+"""What a worker asks of Postgres: claim, read the log, mark an effect, commit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from keryx.batching import Batcher
+from keryx.contracts.encoding import dumps
+from keryx.store.database import Database
+from keryx.store.jobs import NewJob
+
+START, JOIN = "__start__", "__join__"
+
+
+class Claim(NamedTuple):
+    job_id: str
+    seq: int
+    token: int
+    superstep: int
+    base: int
+    width: int
+    node: str
+    send: int | None
+    role: str
+    priority: int
+    failures: int
+    crashes: int
+    deferrals: int
+    answered: bool
+    target: str
+    traceparent: str
+    steps_left: int
+    tokens_left: int
+    seconds_left: float | None
+
+    @property
+    def attempt(self) -> int:
+        return 1 + self.failures + self.crashes
+
+    @property
+    def is_node(self) -> bool:
+        """A job's start and its joins are steps too, but only the graph's own nodes count."""
+        return self.node not in (START, JOIN)
+
+
+class Overdue(NamedTuple):
+    job_id: str
+    seq: int
+    priority: int
+    crashes: int | None  # set on a suspect, which must run alone
+
+
+class LogEntry(NamedTuple):
+    superstep: int
+    node: str
+    send: int | None
+    writes: bytes
+
+
+class Log(NamedTuple):
+    request: str | None  # only for a worker that has nothing of the job
+    snapshot_seq: int | None
+    snapshot: bytes | None
+    entries: list[LogEntry]
+
+
+@dataclass
+class Report:
+    """How an attempt ended: a `step_report`, and the two blobs that go with it."""
+
+    job: str
+    seq: int
+    token: int
+    outcome: Literal["done", "wait", "retry", "defer", "fail", "release"]
+    counted: bool = False
+    input_tokens: int = 0
+    output_tokens: int = 0
+    events: str | None = None
+    effect: str | None = None
+    tool: str | None = None
+    arguments: str | None = None
+    successors: Sequence[tuple[str, int | None, str]] = ()
+    output: list[str] | None = None
+    reason: str | None = None
+    value: str | None = None
+    error: str | None = None
+    delay: float | None = None
+    alive: bool = False  # on a release: the attempt runs on, and may still report
+    new_jobs: list[NewJob] | None = None
+    writes: bytes | None = field(default=None, repr=False)
+    state: bytes | None = field(default=None, repr=False)  # a snapshot, or the thread's new state
+
+    @property
+    def size(self) -> int:
+        parts = (self.writes, self.state, self.events, self.value, *(self.output or ()))
+        return sum(len(part) for part in parts if part)
+
+
+class Committed(NamedTuple):
+    joined: bool  # it was the last of its siblings, and their join is now ready
+
+
+class StepStore:
+    def __init__(self, database: Database, worker: str) -> None:
+        self._database = database
+        self._worker = worker
+        self._commits = Batcher(self._commit_batch)
+        self._marks = Batcher(self._mark_batch)
+
+    async def claim(
+        self, steps: Sequence[tuple[str, int]], token: int, alone_seconds: float | None = None
+    ) -> list[Claim]:
+        """Those of the steps that were ready. Repeating it with the token gives the same."""
+        wanted = dumps([{"job": job, "seq": seq} for job, seq in steps])
+        rows = await self._database.column(
+            "claim_steps", worker=self._worker, token=token, wanted=wanted, alone=alone_seconds
+        )
+        return [Claim(*row) for row in rows]
+
+    async def read_logs(
+        self, wanted: Sequence[tuple[Sequence[Claim], int | None]]
+    ) -> list[Log | None]:
+        """For the claims of one job each, what follows the cached step. None: they were lost."""
+        rows = [
+            {"n": n, "job": first.job_id, "token": first.token, "base": first.base}
+            | {"seqs": [first.seq, *(claim.seq for claim in rest)], "cached": cached}
+            for n, ((first, *rest), cached) in enumerate(wanted)
+        ]
+        logs: list[Log | None] = [None] * len(wanted)
+        for n, request, seq, snapshot, tasks, writes in await self._database.rows(
+            "read_logs", wanted=dumps(rows)
+        ):
+            pairs = zip(tasks or (), writes or (), strict=True)
+            entries = [LogEntry(step, node, send, body) for (step, node, send), body in pairs]
+            logs[n] = Log(request, seq, snapshot, entries)
+        return logs
+
+    async def read_answers(self, claim: Claim) -> list[tuple[Any, ...]]:
+        return await self._database.rows("read_answers", job=claim.job_id, seq=claim.seq)
+
+    async def mark_effect(self, claim: Claim, tool: str | None, arguments: str | None) -> bool:
+        """False: the step is no longer this attempt's, and the effect must not start."""
+        mark = {"job": claim.job_id, "seq": claim.seq, "token": claim.token}
+        return await self._marks(
+            mark | {"tool": tool, "arguments": arguments}, len(arguments or "")
+        )
+
+    async def commit(self, report: Report) -> Committed | None:
+        """None: the fence kept it out."""
+        return await self._commits(report, report.size)
+
+    async def find_overdue(
+        self, role: str, targets: list[str], seconds: float, most: int
+    ) -> list[Overdue]:
+        rows = await self._database.rows(
+            "find_overdue", role=role, targets=targets, seconds=seconds, most=most
+        )
+        return [Overdue(*row) for row in rows]
+
+    async def _mark_batch(self, marks: Sequence[dict[str, Any]]) -> list[bool]:
+        rows = dumps([mark | {"n": n} for n, mark in enumerate(marks)])
+        passed = set(await self._database.column("mark_effects", marks=rows))
+        return [n in passed for n in range(len(marks))]
+
+    async def _commit_batch(self, reports: Sequence[Report]) -> list[Committed | None]:
+        rows = [
+            {"n": n}
+            | {k: v for k, v in vars(report).items() if v is not None and type(v) is not bytes}
+            for n, report in enumerate(reports)
+        ]
+        passed = await self._database.rows(
+            "commit_steps",
+            reports=dumps(rows),
+            writes=[report.writes for report in reports],
+            states=[report.state for report in reports],
+        )
+        replies = {n: Committed(joined) for n, joined in passed}
+        return [replies.get(n) for n in range(len(reports))]
