@@ -7,10 +7,10 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
+from keryx import tracing
 from keryx.contracts.encoding import clip, dumps, whole_characters
 from keryx.redaction import redact
 
-_tracer = trace.get_tracer("keryx")
 _LONGEST_ATTRIBUTE = 64_000
 
 
@@ -23,7 +23,7 @@ def span(
         yield trace.INVALID_SPAN
         return
     # The SDK's own handling would export the exception's text and stack unredacted.
-    with _tracer.start_as_current_span(
+    with tracing.tracer.start_as_current_span(
         whole_characters(name), kind=kind, record_exception=False, set_status_on_exception=False
     ) as child:
         annotate(child, attributes)
@@ -55,3 +55,15 @@ def mark_failed(target: Span, code: str, message: str) -> None:
 def _exportable(value: Any) -> str:
     text = whole_characters(value) if isinstance(value, str) else dumps(value)
     return clip(redact(text), _LONGEST_ATTRIBUTE)
+
+
+def messaging(operation: str, topic: str, place: tuple[int, int] | None = None) -> dict[str, Any]:
+    """The standard attributes of a span that sends to, or processes from, a topic."""
+    return {
+        "messaging.system": "kafka",
+        "messaging.operation.name": operation,
+        "messaging.operation.type": operation,
+        "messaging.destination.name": topic,
+        "messaging.destination.partition.id": place and str(place[0]),
+        "messaging.kafka.offset": place and place[1],
+    }

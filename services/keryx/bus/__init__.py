@@ -1,0 +1,1 @@
+"""Kafka. Nothing else imports confluent_kafka."""
