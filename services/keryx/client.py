@@ -1,0 +1,328 @@
+"""Sending jobs, following them and steering them from Python."""
+
+import asyncio
+import base64
+import getpass
+import time
+import uuid
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+from opentelemetry import trace
+from pydantic_core import to_json
+
+from keryx import tracing
+from keryx.batching import Batcher
+from keryx.bus.admin import ensure_topics
+from keryx.bus.producer import Bus, Record
+from keryx.contracts.errors import NotFoundError, RefusedError, UnreachableError, UsageError
+from keryx.contracts.events import Event
+from keryx.contracts.messages import DeadLetter, Job, Result, Wait
+from keryx.contracts.parsing import parse_message
+from keryx.contracts.views import JobDetail, JobStatus, JobSummary
+from keryx.settings import Settings
+from keryx.store import jobs, reading
+from keryx.store.database import Database
+from keryx.store.jobs import NewJob, NoSuchJobError
+from keryx.store.schema import migrate
+
+_QUICKEST_POLL, _SLOWEST_POLL = 0.005, 0.2
+_SUBMIT_BATCH, _SUBMIT_BYTES = 500, 2**20  # well within what the embedded broker keeps
+_EMBEDDED_INTAKE_SECONDS = 3.0
+
+
+class Client:
+    """Use as `async with Client() as client`. Arguments left out come from the `KERYX_*` settings.
+
+    Jobs go in through Kafka. Everything else is asked of Postgres, which holds the truth.
+    """
+
+    def __init__(
+        self,
+        *,
+        kafka: str | None = None,
+        database_url: str | None = None,
+        namespace: str | None = None,
+    ) -> None:
+        self._settings = Settings.load(kafka=kafka, database_url=database_url, namespace=namespace)
+        self._database = Database(self._settings)
+        self._bus: Bus | None = None
+        self._is_ready = False
+        self._connecting = asyncio.Lock()
+        self._read_result = Batcher(self._read_results)
+
+    async def __aenter__(self) -> Self:
+        await self._ready()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        if self._bus:
+            await self._bus.close()
+            self._bus = None
+        await self._database.close()
+
+    async def submit(self, objective: str | None = None, **fields: Any) -> str:
+        """Send one job, with the fields of the job message. Returns its id, made up if need be."""
+        return (await self.submit_many([{"objective": objective, **fields}]))[0]
+
+    async def submit_many(self, messages: Iterable[Mapping[str, Any]]) -> list[str]:
+        """Send jobs in order. None is sent if one is invalid, or reuses another job's id."""
+        checked = [self._checked_job(message) for message in messages]
+        await self._refuse_conflicts([job for job, _ in checked])
+        batch: list[tuple[Job, str]] = []
+        size = 0
+        for job, text in checked:
+            if batch and (len(batch) >= _SUBMIT_BATCH or size + len(text) > _SUBMIT_BYTES):
+                await self._send(batch)
+                batch, size = [], 0
+            batch.append((job, text))
+            size += len(text)
+        if batch:
+            await self._send(batch)
+        return [job.id for job, _ in checked]
+
+    async def run(self, objective: str | None = None, **fields: Any) -> Result:
+        """`submit`, then `wait`."""
+        return await self.wait(await self.submit(objective, **fields))
+
+    async def result(self, id: str) -> Result | None:
+        """The job's whole result, however large; None unless it has ended or is waiting."""
+        await self._ready()
+        result = await self._read_result(id)
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    async def wait(self, id: str, timeout: float | None = None) -> Result:
+        """Until the job ends or waits for a person. It need not have arrived yet."""
+        began = time.monotonic()
+        while (result := await self.result(id)) is None:
+            waited = time.monotonic() - began
+            if timeout is not None and waited >= timeout:
+                raise TimeoutError(f"Job {id} did not end or wait within {timeout:g} s.")
+            await asyncio.sleep(min(_SLOWEST_POLL, _QUICKEST_POLL + waited / 10))
+        return result
+
+    async def events(self, id: str, *, follow: bool = False) -> AsyncIterator[Event]:
+        """The job's flight record. With `follow`, also what comes, until it ends or waits."""
+        database = await self._ready()
+        if not follow and not await reading.digests(database, [id]):
+            raise NoSuchJobError(id)
+        position = 0
+        while True:
+            is_over = await self.result(id) is not None or not follow
+            lines, position = await reading.event_lines(database, id, position)
+            for line in lines:
+                yield Event.model_validate_json(line)
+            if not lines:
+                if is_over:
+                    return
+                await asyncio.sleep(0.05)
+
+    async def job(self, id: str) -> JobDetail:
+        return await reading.job(await self._ready(), id)
+
+    async def jobs(self, *, status: JobStatus | None = None, limit: int = 50) -> list[JobSummary]:
+        """The newest first."""
+        return await reading.jobs(await self._ready(), status, limit)
+
+    async def resume(
+        self,
+        id: str,
+        value: Any,
+        *,
+        wait_id: str | None = None,
+        by: str | None = None,
+        note: str | None = None,
+        force: bool = False,
+    ) -> None:
+        """Answer a wait. `wait_id` may be left out when the job has just one."""
+        wait_id = wait_id or (await self._only_wait(id, None)).wait_id
+        await self._decide("resume", id, by, note, wait_id=wait_id, value=value, force=force)
+
+    async def approve(
+        self, id: str, *, wait_id: str | None = None, by: str | None = None, note: str | None = None
+    ) -> None:
+        wait_id = wait_id or (await self._only_wait(id, ("approval", "guard"))).wait_id
+        await self.resume(id, True, wait_id=wait_id, by=by, note=note)
+
+    async def reject(
+        self, id: str, *, wait_id: str | None = None, by: str | None = None, note: str | None = None
+    ) -> None:
+        """The tool does not run. The model is told so, with the note, and the job goes on."""
+        wait_id = wait_id or (await self._only_wait(id, ("approval", "guard"))).wait_id
+        await self.resume(id, False, wait_id=wait_id, by=by, note=note)
+
+    async def cancel(self, id: str, *, by: str | None = None, note: str | None = None) -> bool:
+        """False: no such job has arrived yet, and the cancel is kept for it."""
+        return await self._decide("cancel", id, by, note) != "kept"
+
+    async def retry(self, id: str, *, by: str | None = None, note: str | None = None) -> None:
+        """Run a failed or cancelled job on from where it stopped."""
+        await self._decide("retry", id, by, note)
+
+    async def delete(self, id: str, *, with_thread: bool = False, force: bool = False) -> None:
+        """Remove an ended job and all that was derived from it. Its id stays taken.
+
+        `with_thread` also removes its thread's state and other jobs. `force` does not wait for
+        its result to be published.
+        """
+        database = await self._ready()
+        patience = time.monotonic() + 2  # a keeper takes a moment over a job that has just ended
+        while not force and time.monotonic() < patience and await reading.unpublished(database, id):
+            await asyncio.sleep(0.1)
+        await jobs.delete(database, id, with_thread=with_thread, force=force)
+
+    async def dead_letters(self, *, limit: int = 50, redriven: bool = False) -> list[DeadLetter]:
+        """The newest first, without their payloads. `redriven` includes those dealt with."""
+        return await reading.letters(await self._ready(), limit, redriven)
+
+    async def dead_letter(self, letter_id: int) -> DeadLetter:
+        letter = await reading.letter(await self._ready(), letter_id)
+        if letter is None:
+            raise NotFoundError(f"There is no dead letter {letter_id}.")
+        return letter
+
+    async def redrive(self, letter_id: int, corrected: bytes | None = None) -> None:
+        """Retry a failed job, or send a rejected message again, as it was or corrected."""
+        letter = await self.dead_letter(letter_id)
+        if letter.redriven_at:
+            raise RefusedError(f"Dead letter {letter_id} was already redriven.")
+        if letter.kind == "failed_job" and letter.id:
+            if corrected is not None:
+                raise RefusedError(f"Job {letter.id} was accepted, so it cannot be changed.")
+            return await self.retry(letter.id)
+        payload = base64.b64decode(letter.payload_base64 or "") if corrected is None else corrected
+        message = self._parse(payload)  # what would only be rejected again is not sent
+        if not isinstance(message, Job):
+            await jobs.decide(self._database, message, str(uuid.uuid4()))
+        else:
+            await self._connected_bus()
+            if message.id == letter.id:
+                await jobs.free_rejected_id(self._database, message.id)
+            await self._refuse_conflicts([message])
+            await self._send([(message, payload.decode("utf-8-sig"))])
+            await self._await_acceptance([message.id], self._settings.connect_seconds)
+        return await jobs.mark_redriven(self._database, letter_id)
+
+    async def _ready(self) -> Database:
+        if not self._is_ready:
+            await migrate(self._database)
+            self._is_ready = True
+        return self._database
+
+    async def _connected_bus(self) -> Bus:
+        async with self._connecting:
+            if self._bus is None:
+                bus = Bus(self._settings, durable=True)
+                try:
+                    await bus.connect()
+                    await ensure_topics(bus, [bus.topics.jobs])
+                except BaseException:
+                    await bus.close()
+                    raise
+                self._bus = bus
+        return self._bus
+
+    def _parse(self, raw: bytes) -> Any:
+        settings = self._settings
+        return parse_message(
+            raw, max_bytes=settings.max_job_bytes, max_nesting=settings.max_nesting
+        )
+
+    def _checked_job(self, message: Mapping[str, Any]) -> tuple[Job, str]:
+        fields = {key: value for key, value in message.items() if value is not None}
+        if "id" not in fields and "task_id" not in fields:
+            fields = {"id": f"job-{uuid.uuid4().hex[:16]}"} | fields
+        text = _strict_json(fields)
+        job = self._parse(text.encode())
+        if not isinstance(job, Job):
+            raise UsageError(f"A {job.type} is not a job. Use the client's {job.type}().")
+        return job, text
+
+    async def _refuse_conflicts(self, sent: Sequence[Job]) -> None:
+        known = await reading.digests(await self._ready(), [job.id for job in sent])
+        for job in sent:
+            digest = job.digest()
+            if known.setdefault(job.id, digest) != digest:
+                raise RefusedError(f"The id {job.id} is already used, with other content.")
+
+    async def _send(self, batch: Sequence[tuple[Job, str]]) -> None:
+        bus = await self._connected_bus()
+        sender = tracing.traceparent_of(trace.get_current_span())
+        # A thread's jobs share a partition, so that they arrive in order.
+        records = [
+            Record(bus.topics.jobs, job.thread or job.id, text.encode(), sender)
+            for job, text in batch
+        ]
+        for (job, _), failure in zip(batch, await bus.publish(records), strict=True):
+            if failure:
+                raise UnreachableError(
+                    f"Kafka at {self._settings.kafka} did not take job {job.id}: {failure.reason}. "
+                    "It is safe to send again under the same id."
+                )
+        if bus.is_embedded:
+            await self._make_durable(batch, sender)
+
+    async def _make_durable(self, batch: Sequence[tuple[Job, str]], sender: str | None) -> None:
+        """The embedded broker is in memory, so a job is safe only once Postgres has it."""
+        workers = await reading.workers(self._database)
+        has_keeper = any(worker.alive and "keeper" in worker.roles for worker in workers)
+        ids = [job.id for job, _ in batch]
+        missing = await self._await_acceptance(ids, _EMBEDDED_INTAKE_SECONDS * has_keeper)
+        if missing:  # their messages will then be repeats
+            new = [
+                NewJob.of(job, text, tracing.new_trace(sender), self._settings)
+                for job, text in batch
+                if job.id in missing
+            ]
+            await jobs.accept(self._database, new)
+
+    async def _await_acceptance(self, ids: Sequence[str], seconds: float) -> set[str]:
+        deadline = time.monotonic() + seconds
+        missing = set(ids)
+        while missing and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+            missing -= (await reading.digests(self._database, list(missing))).keys()
+        return missing
+
+    async def _read_results(self, ids: Sequence[str]) -> list[Result | NoSuchJobError | None]:
+        found = await reading.results(self._database, ids)
+        return [found.get(id) for id in ids]
+
+    async def _only_wait(self, id: str, reasons: Sequence[str] | None) -> Wait:
+        database = await self._ready()
+        waits = await reading.open_waits(database, id)
+        fitting = [wait for wait in waits if reasons is None or wait.reason in reasons]
+        if len(fitting) == 1:
+            return fitting[0]
+        if fitting:
+            ids = ", ".join(wait.wait_id for wait in fitting)
+            raise RefusedError(f"Job {id} has {len(fitting)} open waits. Name one: {ids}.")
+        if waits:
+            raise RefusedError(f"Job {id} waits on {waits[0].reason}. Answer that with resume.")
+        raise RefusedError(f"Job {id} is not waiting: it is {(await self.job(id)).status}.")
+
+    async def _decide(
+        self, type: str, id: str, by: str | None, note: str | None, **fields: Any
+    ) -> str:
+        message = {"type": type, "id": id, "by": by or _login_name(), "note": note, **fields}
+        decision = self._parse(_strict_json(message).encode())
+        return await jobs.decide(await self._ready(), decision, str(uuid.uuid4()))
+
+
+def _strict_json(fields: Mapping[str, Any]) -> str:
+    try:
+        return to_json(fields).decode()
+    except ValueError as error:
+        raise UsageError(f"The message cannot be written as JSON: {error}") from None
+
+
+def _login_name() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return None

@@ -1,0 +1,1 @@
+"""Claim, run, commit, announce. Knows nothing of agents, models or tools."""

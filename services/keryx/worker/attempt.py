@@ -1,0 +1,160 @@
+"""One attempt at a claimed step, and the things that can cut it short."""
+
+import asyncio
+import time
+import uuid
+from concurrent.futures import Future
+from typing import Any, Literal
+
+from opentelemetry import trace
+
+from keryx.clock import Alarm, awake
+from keryx.contracts.encoding import dumps
+from keryx.graph.isolation import isolated
+from keryx.graph.state import GraphState
+from keryx.redaction import redact
+from keryx.runtime import Answer, RunningStep, StepSignal, running_step
+from keryx.settings import Settings
+from keryx.store.steps import Claim, StepStore
+from keryx.worker.outcomes import Fail, Outcome
+from keryx.worker.step import over_budget, run_step
+from keryx.worker.threads import calls_in_threads
+
+Interruption = Literal["timeout", "budget", "hand_back", "lost"]
+
+_KEY_SPACE = uuid.UUID("7b0d6f0e-5c0b-4d53-9a55-0f4e6b1c2a90")
+_UNWIND_SECONDS = 0.5
+
+
+class _FencedSignal(StepSignal):
+    pass
+
+
+class Attempt:
+    def __init__(self, claim: Claim, store: StepStore, settings: Settings) -> None:
+        self.claim = claim
+        self.claimed_at = time.monotonic()
+        self.started = time.time()
+        self.step: RunningStep | None = None
+        self.effect_began = False
+        self._store = store
+        self._settings = settings
+        self._calls: list[Future[Any]] = []
+        self._body: asyncio.Task[Outcome | None] | None = None
+        self._timeout = settings.step_timeout
+        self._alarms: dict[Interruption, Alarm] = {}
+        self._ended: asyncio.Future[Interruption | None] = (
+            asyncio.get_running_loop().create_future()
+        )
+
+    @property
+    def is_alive(self) -> bool:
+        """Whether the step's code may still be running."""
+        return self._has_thread or not (self._body is None or self._body.done())
+
+    @property
+    def _has_thread(self) -> bool:
+        return not all(call.done() for call in self._calls)
+
+    def interrupt(self, why: Interruption | None) -> None:
+        if not self._ended.done():
+            self._ended.set_result(why)
+
+    async def run(self, state: GraphState, span: trace.Span) -> Outcome | None:
+        """None: it was cut short, and whether it may run again is for Postgres to say."""
+        if self._ended.done():
+            return None
+        self._set_timeout(self._timeout)
+        if self.claim.seconds_left is not None and self.claim.seconds_left > 0:
+            self._set_alarm("budget", self.claim.seconds_left)
+        self._body = asyncio.create_task(self._run_body(state, span))
+        self._body.add_done_callback(lambda _: self.interrupt(None))
+        why = await self._ended
+        for alarm in self._alarms.values():
+            alarm.cancel()
+        if self._body.done():
+            return self._body_outcome()
+        if why == "timeout" and self.effect_began and self._has_thread:
+            return None  # the call goes on regardless, so let it bring its result
+        self._body.cancel()
+        await asyncio.wait([self._body], timeout=_UNWIND_SECONDS)
+        if why == "budget" and not self.effect_began:
+            return Fail("budget_exceeded", str(over_budget("seconds")))
+        if why == "timeout" and not self.effect_began:
+            message = f"Node {self.claim.node!r} did not finish within {self._timeout:g} s."
+            return Fail("timeout", message, retryable=True)
+        return None
+
+    async def late_outcome(self) -> Outcome | None:
+        """Waits until the step's code has really stopped."""
+        if self._body:
+            await asyncio.wait([self._body])
+        if self._calls:
+            await asyncio.gather(*map(asyncio.wrap_future, self._calls), return_exceptions=True)
+        return self._body_outcome()
+
+    def _body_outcome(self) -> Outcome | None:
+        if self._body is None or self._body.cancelled():
+            return None
+        if error := self._body.exception():
+            return Fail("node_error", f"Node {self.claim.node!r} raised {error!r}.")
+        return self._body.result()
+
+    async def _run_body(self, state: GraphState, span: trace.Span) -> Outcome | None:
+        claim, job = self.claim, state.job
+        answers = await self._store.read_answers(claim) if claim.answered else ()
+        if job.context:
+            job = job.model_copy(update={"context": isolated(job.context)})
+        name = f"{self._settings.schema_name}/{claim.seq}/{claim.job_id}"
+        self.step = RunningStep(
+            job,
+            self._settings,
+            self._mark_effect,
+            index=claim.seq,
+            attempt=claim.attempt,
+            is_last_attempt=claim.failures + 1 >= self._settings.max_attempts,
+            idempotency_key=str(uuid.uuid5(_KEY_SPACE, name)),
+            tokens_left=claim.tokens_left,
+            answers=[Answer(*answer) for answer in answers],
+        )
+        running_step.set(self.step)
+        calls_in_threads.set(self._calls)
+        try:
+            if not span.is_recording():
+                return await run_step(state, claim, self.step, self._set_timeout)
+            with trace.use_span(span, record_exception=False, set_status_on_exception=False):
+                return await run_step(state, claim, self.step, self._set_timeout)
+        except _FencedSignal:
+            return None
+
+    async def _mark_effect(self, call: dict[str, Any], timeout: float | None) -> None:
+        while True:
+            asked = time.monotonic()
+            if not await self._store.mark_effect(self.claim, *effect_columns(call)):
+                raise _FencedSignal
+            # After a long pause the step may be someone else's, so the answer is too old to trust.
+            if time.monotonic() - asked < self._settings.lease_seconds / 2:
+                break
+        self.effect_began = True
+        if budget := self._alarms.pop("budget", None):
+            budget.cancel()  # a known outcome is worth the overrun
+        if timeout is not None:
+            self._set_timeout(timeout)
+
+    def _set_timeout(self, seconds: float) -> None:
+        earlier = self._alarms.get("timeout")
+        if earlier is None or awake.now() + seconds < earlier.due:
+            self._timeout = seconds
+            self._set_alarm("timeout", seconds)
+
+    def _set_alarm(self, why: Interruption, seconds: float) -> None:
+        if earlier := self._alarms.get(why):
+            earlier.cancel()
+        self._alarms[why] = Alarm(seconds, lambda: self.interrupt(why))
+
+
+def effect_columns(call: dict[str, Any]) -> tuple[str | None, str | None]:
+    """A tool's name and its arguments as JSON; a whole node has neither."""
+    if "tool" not in call:
+        return None, None
+    return call["tool"], redact(dumps(call.get("arguments")))

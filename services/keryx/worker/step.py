@@ -1,0 +1,148 @@
+"""Running one claimed step to its outcome: the node, and then what follows it."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from keryx.contracts.encoding import dumps
+from keryx.graph.codec import UnstorableError
+from keryx.graph.state import GraphState
+from keryx.graph.task import NodeTask
+from keryx.runtime import DeferSignal, RunningStep, StepError, WaitSignal
+from keryx.settings import Settings
+from keryx.store.steps import JOIN, Claim
+from keryx.worker.outcomes import Defer, Done, Fail, Outcome, Wait
+from keryx.worker.retries import may_pass
+
+log = logging.getLogger("keryx")
+
+_FIRST_SNAPSHOT = 32  # supersteps; a shorter log is quicker to fold than a snapshot is to keep
+_SHORTEST_PIECE = 512  # characters
+
+
+async def run_step(
+    state: GraphState, claim: Claim, step: RunningStep, set_timeout: Callable[[float], None]
+) -> Outcome:
+    task = None
+    try:
+        if claim.node == JOIN:
+            return _plan(state, claim, step.settings, None)
+        _check_budget(claim)
+        resumes = [answer.value for answer in step.answers if answer.reason == "interrupt"]
+        task = NodeTask(state, claim.node, claim.send, claim.superstep, resumes)
+        if task.timeout:
+            set_timeout(task.timeout)
+        if state.program.nodes[claim.node].idempotent:
+            await task.run()
+        else:
+            await _run_once_only(task, step)
+        writes = task.encoded_writes(step.settings)
+        if claim.width > 1:
+            return Done(writes)
+        state = state.folded([(claim.superstep, claim.node, claim.send, writes)])
+        return _plan(state, claim, step.settings, writes)
+    except WaitSignal as signal:
+        return Wait(signal.reason, signal.value)
+    except DeferSignal as signal:
+        return Defer(signal.seconds, signal.why)
+    except Exception as error:
+        return failure_of(error, claim, task)
+    except asyncio.CancelledError:
+        if (current := asyncio.current_task()) and current.cancelling():
+            raise
+        return Fail("node_error", f"Node {claim.node!r} raised CancelledError.", retryable=True)
+
+
+def failure_of(error: Exception, claim: Claim, task: NodeTask | None = None) -> Fail:
+    if isinstance(error, StepError):
+        return Fail(error.code, str(error), error.retryable)
+    if isinstance(error, UnstorableError):
+        return Fail("unstorable_state", f"The job's state holds {error}.")
+    log.warning("Job %r, step %d (%s) raised", claim.job_id, claim.seq, claim.node, exc_info=error)
+    cause = f"{type(error).__name__}: {error}"
+    if task is None or not claim.is_node:
+        return Fail("invalid_state", f"The job's input or state does not fit its graph. {cause}")
+    message = f"Node {claim.node!r} raised {cause}"
+    if task.retry_policies:
+        policy = task.retry_policy_for(error)
+        return Fail("node_error", message, policy is not None, policy)
+    return Fail("node_error", message, may_pass(error))
+
+
+async def _run_once_only(task: NodeTask, step: RunningStep) -> None:
+    settled = await step.begin_effect({})
+    if settled is not None:
+        await task.write(settled["result"])
+        return
+    try:
+        await task.run()
+    except Exception:
+        step.end_effect({}, "failed")
+        raise
+    step.end_effect({}, "completed")
+
+
+def _check_budget(claim: Claim) -> None:
+    if claim.is_node and claim.steps_left <= 0:
+        raise over_budget("steps")
+    if claim.seconds_left is not None and claim.seconds_left <= 0:
+        raise over_budget("seconds")
+
+
+def over_budget(unit: str) -> StepError:
+    message = f"The job has spent its budget of {unit}. Send it with a larger budget.{unit}."
+    return StepError("budget_exceeded", message)
+
+
+def _plan(state: GraphState, claim: Claim, settings: Settings, writes: bytes | None) -> Done:
+    superstep = claim.superstep + (claim.node != JOIN)
+    if superstep > state.program.recursion_limit:
+        raise StepError(
+            "recursion_limit",
+            f"The graph reached its recursion limit of {state.program.recursion_limit} supersteps "
+            "without ending. Mend the loop, or raise the limit with graph.with_config().",
+        )
+    tasks = state.next_tasks(superstep)
+    if not tasks:
+        if state.job.thread is None:
+            return Done(writes, output=[dumps(state.output())])
+        return Done(writes, output=_pieces(state.output()), stored_state=state.thread_state())
+    if len(tasks) > settings.max_parallel_tasks:
+        raise StepError(
+            "too_many_tasks",
+            f"The graph asked for {len(tasks):,} parallel tasks, and KERYX_MAX_PARALLEL_TASKS is "
+            f"{settings.max_parallel_tasks:,}. Give each task more of the work.",
+        )
+    if len(tasks) > 1 and len(tasks) > claim.steps_left - claim.is_node:
+        raise over_budget("steps")  # siblings start together, too late for each to be stopped
+    return Done(writes, tasks, state, stored_state=_snapshot(state, superstep))
+
+
+def _snapshot(state: GraphState, superstep: int) -> bytes | None:
+    """At each power of two, so that all the snapshots of a job cost what its log does."""
+    if superstep < _FIRST_SNAPSHOT or superstep.bit_count() > 1:
+        return None
+    try:
+        return state.snapshot()
+    except UnstorableError:  # a reducer made it, so every worker can make it again from the log
+        return None
+
+
+def _pieces(output: Any) -> list[str]:
+    """The output's JSON, cut after list items so that a thread's next job makes the same cuts."""
+    if not isinstance(output, dict):
+        return [dumps(output)]
+    pieces = ["{"]
+    for place, (key, value) in enumerate(output.items()):
+        pieces.append(f"{',' if place else ''}{dumps(str(key))}:")
+        if not isinstance(value, list):
+            pieces.append(dumps(value))
+            continue
+        pieces.append("[")
+        for index, item in enumerate(value):
+            if len(pieces[-1]) >= _SHORTEST_PIECE:
+                pieces.append("")
+            pieces[-1] += f"{',' if index else ''}{dumps(item)}"
+        pieces.append("]")
+    return [*pieces, "}"]

@@ -1,0 +1,94 @@
+import json
+
+import pytest
+from langgraph.errors import GraphRecursionError
+
+from keryx.contracts.encoding import dumps
+from tests.support.graphs import GRAPHS
+
+CASES = [
+    ("loop", {"n": 3}),
+    ("loop", {"n": 40}),  # long enough for snapshots
+    ("short_loop", {"n": 3}),
+    ("diamond", {}),
+    ("map_reduce", {"n": 1}),
+    ("map_reduce", {"n": 60}),
+    ("commands", {}),
+    ("typed", {}),
+]
+
+
+def invoked(name, given, **options):
+    return json.loads(dumps(GRAPHS[name].invoke(given, **options)))
+
+
+@pytest.mark.parametrize(("name", "given"), CASES)
+async def test_the_output_is_that_of_invoke(client, name, given):
+    result = await client.run(graph=name, input=given)
+    assert (result.error, result.output) == (None, invoked(name, given))
+
+
+async def test_the_output_is_the_same_when_workers_cache_nothing(cluster, client):
+    cluster.start(cache_bytes=0)
+    for name, given in CASES:
+        assert (await client.run(graph=name, input=given)).output == invoked(name, given)
+
+
+async def test_a_message_has_the_same_id_on_every_worker(client):
+    result = await client.run(graph="forgetful", input={"messages": [["user", "hello"]]})
+    assert [message["content"] for message in result.output["messages"]] == ["hello", "final"]
+
+
+async def test_the_context_reaches_the_runtime_and_the_config(client):
+    context = {"name": "Ada"}
+    result = await client.run(graph="with_context", input={}, context=context)
+    config = {"configurable": context}
+    assert result.output == invoked("with_context", {}, config=config, context=context)
+
+
+async def test_the_recursion_limit_falls_where_langgraph_puts_it(client):
+    with pytest.raises(GraphRecursionError):
+        invoked("short_loop", {"n": 4})
+    result = await client.run(graph="short_loop", input={"n": 4})
+    assert result.error.code == "recursion_limit"
+
+
+async def test_a_node_that_changes_its_input_changes_nothing_else(client):
+    result = await client.run(graph="meddling", input={})
+    assert result.output == {"trail": [{"by": "writer"}, "read"]}
+
+
+@pytest.mark.parametrize(
+    ("value", "code", "named"),
+    [
+        ("lock", "unstorable_state", "the key 'trail' a _thread.lock"),
+        ("huge", "output_too_large", "KERYX_MAX_OUTPUT_BYTES"),
+        ("deep", "output_too_deep", "KERYX_MAX_NESTING"),
+    ],
+)
+async def test_an_output_past_a_limit_fails_once_and_says_why(client, value, code, named):
+    result = await client.run(graph="awkward", input={"trail": [value]})
+    assert result.error.code == code
+    assert "'make'" in result.error.message
+    assert named in result.error.message
+    assert [step.attempt for step in (await client.job(result.id)).steps] == [1]
+
+
+async def test_half_a_character_does_not_keep_a_job_from_ending(client):
+    result = await client.run(graph="awkward", input={"trail": ["half a character"]})
+    assert result.output["trail"][1] == "a\ufffdb"
+
+
+async def test_too_many_parallel_tasks_are_refused_before_any_starts(client):
+    result = await client.run(graph="map_reduce", input={"n": 10_001})
+    assert (result.error.code, result.usage.steps) == ("too_many_tasks", 0)
+
+
+async def test_two_writes_to_a_key_without_a_reducer_fail_the_job(client):
+    result = await client.run(graph="collision", input={})
+    assert "At key 'n'" in result.error.message
+
+
+async def test_an_input_that_does_not_fit_fails_the_job(client):
+    result = await client.run(graph="loop", input="just text")
+    assert result.error.code == "invalid_state"
