@@ -6,7 +6,7 @@ from pydantic import AliasChoices, BaseModel, Field, field_validator
 
 from keryx.agent import prompting
 from keryx.agent.profile import Profile
-from keryx.agent.state import Review, State, current_goal, is_last_step
+from keryx.agent.state import Review, State, current_goal, place_in_plan
 from keryx.contracts.encoding import clip
 from keryx.models import ask_for
 from keryx.redaction import redact
@@ -33,7 +33,7 @@ async def evaluator(profile: Profile, state: State) -> State:
     step = current_step()
     result = state["result"]
     task = _prompt(
-        "last_step" if is_last_step(state) else "step",
+        place_in_plan(state),
         goal=prompting.quoted(current_goal(state), 400),
         result=prompting.quoted(result, _RESULT_TOKENS),
     )
@@ -57,7 +57,7 @@ async def evaluator(profile: Profile, state: State) -> State:
     if not passed:
         return fall_short(profile, state, result, score, feedback)
     reviews = [_review(state, result, True, score, feedback)]
-    if not is_last_step(state):
+    if place_in_plan(state) == "step":
         return {"reviews": reviews, "plan_step": state["plan_step"] + 1, "next": "executor"}
     return {
         "reviews": reviews,

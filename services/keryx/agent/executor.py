@@ -13,7 +13,7 @@ from keryx.agent.state import (
     current_goal,
     current_rounds,
     finished_calls,
-    is_last_step,
+    place_in_plan,
 )
 from keryx.agent.transcript import transcript
 from keryx.models import Message, Reply, ToolCall, call_model
@@ -62,7 +62,7 @@ def _messages(profile: Profile, state: State) -> list[Message]:
         (call, output) for call, output in finished_calls(state) if call["id"] not in in_view
     ]
     task = _prompt(
-        "last_step" if is_last_step(state) else "step",
+        place_in_plan(state),
         number=state["plan_step"],
         count=len(state["plan"]),
         goal=prompting.quoted(current_goal(state), 400),

@@ -38,7 +38,12 @@ async def planner(profile: Profile, state: State) -> State:
         for name, tool in profile.tools.items()
     )
     messages = prompting.conversation(
-        [profile.instructions, _prompt("system"), tools and _prompt("tools", tools=tools)],
+        [
+            profile.instructions,
+            _prompt("system"),
+            tools and _prompt("tools", tools=tools),
+            _prompt("examples"),
+        ],
         [
             prompting.history(state),
             prompting.progress(state),

@@ -152,13 +152,14 @@ def effects(profile: Profile, calls: Sequence[tuple[Call, Output]]) -> str:
 
 def evidence(state: State, tokens: int) -> str:
     """What the tools have returned, with most room for the newest."""
+    newest = reversed(finished_calls(state)[-50:])
+    # A small judge takes one result, shown twice, for two that disagree.
+    calls = dict.fromkeys((written(call), output["text"]) for call, output in newest)
     items: list[str] = []
-    calls = finished_calls(state)
     room = tokens
-    for call, output in reversed(calls[-50:]):
-        alone = len(calls) == 1
-        shown = quoted(output["text"], max(room - 150 if alone else room * 2 // 3, 40))
-        items.insert(0, _shared("call", call=written(call), output=shown))
+    for call, text in calls:
+        shown = quoted(text, max(room - 150 if len(calls) == 1 else room * 2 // 3, 40))
+        items.insert(0, _shared("call", call=call, output=shown))
         room -= tokens_in(items[0])
     return _section("evidence", items, tokens)
 

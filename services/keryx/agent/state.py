@@ -66,8 +66,11 @@ def current_goal(state: State) -> str:
     return state["plan"][state["plan_step"] - 1]
 
 
-def is_last_step(state: State) -> bool:
-    return state["plan_step"] == len(state["plan"])
+def place_in_plan(state: State) -> Literal["step", "last_step", "only_step"]:
+    if state["plan_step"] < len(state["plan"]):
+        return "step"
+    is_all_the_work = not any(review["passed"] for review in state["reviews"])
+    return "only_step" if is_all_the_work else "last_step"
 
 
 def current_rounds(state: State) -> list[Round]:

@@ -45,7 +45,7 @@ def calculator(expression: str) -> str:
     """Work out an arithmetic expression exactly.
 
     Args:
-        expression: Numbers with + - * / ** and parentheses.
+        expression: Numbers with + - * / **. Put what comes first in parentheses: (8 - 5) * 4
     """
     if len(expression) > _LONGEST_EXPRESSION:
         raise ToolError(f"Write at most {_LONGEST_EXPRESSION} characters; split the work up.")
