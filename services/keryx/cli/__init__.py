@@ -1,13 +1,46 @@
-"""The `keryx` command: a thin shell over the client and the service."""
+"""The `keryx` command: a thin shell over the client and the service.
+
+Each command imports what it needs when it runs, so that `--help` answers at once.
+"""
+
+from typing import Annotated
 
 import typer
 
+from keryx.cli.exits import run_to_exit
+from keryx.cli.terminal import emit
 from keryx.cli.worker import worker
 
-commands = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-commands.command()(worker)
-commands.callback()(lambda: None)
+commands = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (worker,):
+    commands.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        emit(f"keryx {version('keryx')}")
+        raise typer.Exit
+
+
+@commands.callback()
+def _keryx(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """AI agents as durable jobs on Kafka.
+
+    Try: keryx run "What is 1234 * 5678, divided by 2?"
+    """
 
 
 def main() -> None:
-    commands()
+    run_to_exit(lambda: commands(prog_name="keryx"))
