@@ -7,7 +7,10 @@ from typing import Annotated
 
 import typer
 
+from keryx.cli.dev import dev
 from keryx.cli.exits import run_to_exit
+from keryx.cli.run import run
+from keryx.cli.submit import submit
 from keryx.cli.terminal import emit
 from keryx.cli.worker import worker
 
@@ -17,7 +20,7 @@ commands = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (worker,):
+for command in (run, dev, worker, submit):
     commands.command()(command)
 
 

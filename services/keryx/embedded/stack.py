@@ -38,12 +38,13 @@ class Stack:
         self._addresses = addresses
         self.variables: dict[str, str] = json.loads(addresses.readall())
 
-    def write_env(self, extra: Mapping[str, str] = {}) -> None:
+    def write_env(self, extra: Mapping[str, str] = {}, *, with_model: bool = True) -> None:
         """Writes `env` in the home, until the stack stops.
 
         A value with spaces or signs is quoted, which only `export $(cat env)` cannot read.
         """
-        lines = [_env_line(name, value) for name, value in {**self.variables, **extra}.items()]
+        own = {k: v for k, v in self.variables.items() if with_model or "_MODEL" not in k}
+        lines = [_env_line(name, value) for name, value in {**own, **extra}.items()]
         self.check()
         write_private(self._home.env, "".join(lines))
 
