@@ -1,0 +1,1 @@
+"""What the benchmarks share: worker processes, plain Kafka clients and a ledger."""
