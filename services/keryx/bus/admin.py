@@ -7,19 +7,30 @@ from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from keryx.bus.producer import Bus
+from keryx.bus.topics import Topics
 from keryx.contracts.errors import UnreachableError, UsageError
 from keryx.settings import Settings
 
+_KAFKA_DEFAULT_BYTES = 1_048_588
+_ENVELOPE_BYTES = 65_536  # a message's key and headers count towards a topic's limit
+
+
+def largest_messages(settings: Settings) -> dict[str, int]:
+    """In bytes, for each topic that carries more than ids."""
+    topics = Topics(settings)
+    published = (topics.results, topics.events, topics.dlq)
+    return {topics.jobs: settings.max_job_bytes} | dict.fromkeys(
+        published, settings.max_publish_bytes
+    )
+
 
 def topic_options(settings: Settings, topic: str) -> dict[str, str]:
-    if ".steps." in topic:
-        return {
-            "retention.ms": str(6 * 3600 * 1000)
-        }  # step events are hints; Postgres has the rest
-    if topic.endswith(".jobs"):
-        # Room to spare, so that a job that is too large gets an answer from keryx.
-        return {"max.message.bytes": str(8 * settings.max_job_bytes)}
-    return {}
+    largest = largest_messages(settings).get(topic)
+    if largest is None:  # step events are hints; Postgres has the rest
+        return {"retention.ms": str(6 * 3600 * 1000)}
+    # Jobs get room to spare, so that one that is too large gets an answer from keryx.
+    room = 8 * largest if topic == Topics(settings).jobs else largest + _ENVELOPE_BYTES
+    return {"max.message.bytes": str(max(room, _KAFKA_DEFAULT_BYTES))}
 
 
 async def ensure_topics(bus: Bus, wanted: list[str]) -> list[str]:
@@ -55,4 +66,5 @@ def _ensure(bus: Bus, wanted: list[str]) -> list[str]:
                         f"{error.args[0].str().rstrip('.')}. `keryx migrate --print` lists what "
                         "an administrator must provide."
                     ) from None
+                missing.remove(name)  # another process was quicker
     return missing

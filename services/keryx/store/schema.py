@@ -8,6 +8,8 @@ from keryx.contracts.errors import UsageError
 from keryx.store.database import Database, StatementError
 from keryx.store.statements import quoted, read_folder
 
+TABLE_PRIVILEGES = ("SELECT", "INSERT", "UPDATE", "DELETE")
+
 
 def _migrations(schema: str) -> dict[int, str]:
     return {int(name[:4]): sql for name, sql in read_folder("migrations", schema).items()}
@@ -63,12 +65,15 @@ END $keryx$;
 
 
 def grant_script(schema: str, role: str) -> str:
-    """All that a role needs at run time."""
-    target = f"SCHEMA {quoted(schema)} TO {quoted(role)};\n"
+    """All that a role needs at run time, also on what its runner's later migrations create."""
+    inside, to = f"SCHEMA {quoted(schema)}", f"TO {quoted(role)};\n"
+    changes = ", ".join(TABLE_PRIVILEGES)
     return (
-        f"GRANT USAGE ON {target}"
-        f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN {target}"
-        f"GRANT EXECUTE ON ALL FUNCTIONS IN {target}"
+        f"GRANT USAGE ON {inside} {to}"
+        f"GRANT {changes} ON ALL TABLES IN {inside} {to}"
+        f"GRANT EXECUTE ON ALL FUNCTIONS IN {inside} {to}"
+        f"ALTER DEFAULT PRIVILEGES IN {inside} GRANT {changes} ON TABLES {to}"
+        f"ALTER DEFAULT PRIVILEGES IN {inside} GRANT EXECUTE ON FUNCTIONS {to}"
     )
 
 
@@ -77,7 +82,9 @@ async def migrate(database: Database) -> tuple[int, int]:
     try:
         before = await stored_version(database)
         if before < latest_version():
-            await database.run(migration_script(database.schema).encode(), None)
+            # At a stricter level, it would not see what the lock's last holder did.
+            isolation = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;\n"
+            await database.run((isolation + migration_script(database.schema)).encode(), None)
     except StatementError as error:
         raise UsageError(
             f"Schema {database.schema} is not ready, and cannot be made so. {error}. Run "

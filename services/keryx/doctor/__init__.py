@@ -1,0 +1,1 @@
+"""Setting servers up for keryx, and finding what is wrong with a set-up."""
