@@ -8,8 +8,13 @@ from typing import Annotated
 import typer
 
 from keryx.cli.dev import dev
+from keryx.cli.dlq import dlq
+from keryx.cli.doctor import doctor
 from keryx.cli.exits import run_to_exit
+from keryx.cli.migrate import migrate
+from keryx.cli.reading import jobs, show, trace
 from keryx.cli.run import run
+from keryx.cli.steering import approve, cancel, delete, reject, resume, retry
 from keryx.cli.submit import submit
 from keryx.cli.terminal import emit
 from keryx.cli.worker import worker
@@ -20,8 +25,14 @@ commands = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run, dev, worker, submit):
+for command in (
+    *(run, dev, worker, submit),
+    *(jobs, show, trace),
+    *(approve, reject, resume, cancel, retry, delete),
+    *(migrate, doctor),
+):
     commands.command()(command)
+commands.add_typer(dlq, name="dlq")
 
 
 def _print_version(wanted: bool) -> None:

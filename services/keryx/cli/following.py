@@ -49,7 +49,7 @@ class Following:
         self._stand_in = StandIn(servers, self._cleanup)
         self._serving: asyncio.Task[None] | None = None
         self._trouble: asyncio.Future[None] = self._loop.create_future()
-        self._is_downloading = False
+        self._has_ceded_line = False
 
     def __enter__(self) -> "Following":
         return self
@@ -164,7 +164,7 @@ class Following:
                     self._view.note(f"{absence}. The job waits for {remedy}.", "yellow")
 
     async def _stand_in_for(self, crew: Crew) -> None:
-        self._is_downloading = True
+        self._has_ceded_line = True
         try:
             await in_thread(lambda: self._prepare_stand_in(crew))
         except UsageError:  # this app cannot carry the job, though its workers may come back
@@ -172,7 +172,7 @@ class Following:
         else:
             self._serving = self._beside(self._stand_in.serve)
         finally:
-            self._is_downloading = False
+            self._has_ceded_line = False
 
     async def _watch_model(self) -> None:
         """A graph's node, or another process's worker, may set off the model's download."""
@@ -180,11 +180,11 @@ class Following:
         while stack := self._stand_in.stack:
             stack.check()
             if not is_shown and stack.model_wanted():
-                is_shown = self._is_downloading = True
+                is_shown = self._has_ceded_line = True
                 self._view.rest()
                 with contextlib.suppress(KeryxError):  # the step that wanted it fails, saying why
                     await in_thread(prepare_model)
-                self._is_downloading = False
+                self._has_ceded_line = False
             await asyncio.sleep(_LOOK_SECONDS)
 
     async def _watch_steps(self) -> None:
@@ -193,8 +193,8 @@ class Following:
             job = None
             with contextlib.suppress(NotFoundError):
                 job = await self._client.job(self._id)
-            if self._is_downloading:
-                pass  # its progress bar has the line
+            if self._has_ceded_line:
+                pass  # to the download's progress bar
             elif job:
                 self._view.now_in(job)
             else:

@@ -9,7 +9,7 @@ import typer
 
 from keryx.cli.exits import BY_JOB_STATUS
 from keryx.cli.options import AppSpec
-from keryx.cli.terminal import as_json, emit, emit_json, one_line, reserve_stdout
+from keryx.cli.terminal import as_text, emit, emit_json, one_line, reserve_stdout
 from keryx.contracts.errors import RefusedError, UsageError
 
 if TYPE_CHECKING:
@@ -111,15 +111,14 @@ def _carry(
             if json_output:
                 emit_json(result)
             elif result.status == "completed":
-                output = result.output
-                emit(output if isinstance(output, str) else as_json(output, indent=2))
+                emit(as_text(result.output, indent=2))
             return BY_JOB_STATUS[result.status]
 
 
 def _tell_ending(
     view: "LiveView", result: "Result", seconds: float | None, app: str | None
 ) -> None:
-    from keryx.cli.wording import call_in_words, follow_command, usage_in_words, waits_in_words
+    from keryx.cli.wording import effect_in_words, follow_command, usage_in_words, waits_in_words
 
     if result.status == "completed":
         took = "" if seconds is None else f" in {seconds:.1f} s"
@@ -135,8 +134,7 @@ def _tell_ending(
         why = one_line(result.error.message)
         view.note(f"Job {result.id} failed ({result.error.code}): {why}", "red")
     for effect in result.effects:
-        what = call_in_words(effect.tool, effect.arguments) if effect.tool else effect.node
-        view.note(f"  effect {effect.status}: {what}", "")
+        view.note(f"  Effect of {effect_in_words(effect)}", "")
 
 
 def _json_option(name: str, text: str | None) -> Any:

@@ -32,9 +32,9 @@ def one_line(text: str, most: int | None = None) -> str:
     return line if most is None or len(line) <= most else f"{line[: most - 3]}..."
 
 
-def as_text(value: Any) -> str:
+def as_text(value: Any, indent: int | None = None) -> str:
     """A string as it is, anything else as JSON."""
-    return value if isinstance(value, str) else as_json(value)
+    return value if isinstance(value, str) else as_json(value, indent)
 
 
 def as_json(value: Any, indent: int | None = None) -> str:

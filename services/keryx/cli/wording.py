@@ -4,9 +4,10 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from keryx.cli.terminal import as_json, as_text, counted, one_line
+from keryx.cli.terminal import as_json, as_text, counted, local_time, one_line
 from keryx.contracts.events import Event
-from keryx.contracts.messages import Usage, Wait
+from keryx.contracts.messages import Effect, Usage, Wait
+from keryx.contracts.views import DecisionView
 
 _LONGEST = 300  # `keryx trace` has the whole text
 
@@ -55,6 +56,23 @@ def call_in_words(tool: str | None, arguments: Any, most: int | None = _LONGEST)
 def usage_in_words(usage: Usage) -> str:
     tokens = usage.input_tokens + usage.output_tokens
     return counted(usage.steps, "step") + (f", {counted(tokens, 'token')}" if tokens else "")
+
+
+def effect_in_words(effect: Effect) -> str:
+    what = call_in_words(effect.tool, effect.arguments) if effect.tool else one_line(effect.node)
+    return f"step {effect.step}, {what}: {effect.status}"
+
+
+def decision_in_words(decision: DecisionView) -> str:
+    if decision.type != "resume":
+        what = "cancelled" if decision.type == "cancel" else "retried"
+    elif decision.reason in ("approval", "guard"):
+        what = "approved" if decision.value else "rejected"
+    else:
+        what = f"answered {brief(as_json(decision.value))}"
+    who = f" by {one_line(decision.by)}" if decision.by else ""
+    note = f": {one_line(decision.note)}" if decision.note else ""
+    return f"{local_time(decision.decided_at)}  {what}{who}{note}"
 
 
 def question_of(wait: Wait) -> str:
