@@ -1,5 +1,6 @@
 """Read-only questions about a cluster. None creates a topic, produces or joins a group."""
 
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -22,10 +23,17 @@ Allowed = frozenset[str] | None
 
 _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
 _ABSENT = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.GROUP_ID_NOT_FOUND)
+_NOT_READY = (
+    KafkaError._TIMED_OUT,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.NOT_COORDINATOR,
+)
+_TRY_SECONDS = 2
 
 
 class Inspector:
-    """Every call blocks, for about `connect_seconds` at most."""
+    """Every call blocks, for a time that `connect_seconds` bounds."""
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
@@ -49,11 +57,19 @@ class Inspector:
             return _allowed(replies)
 
     def allowed_on_groups(self, names: Sequence[str]) -> dict[str, Allowed]:
+        # A cluster that has never had a group first has to set up its coordinator.
+        deadline = time.monotonic() + 2 * self._seconds
         with _asking("describe the consumer groups"):
-            replies = self._admin.describe_consumer_groups(
-                list(names), include_authorized_operations=True, request_timeout=self._seconds
-            )
-            return dict.fromkeys(names) | _allowed(replies)
+            while True:
+                replies = self._admin.describe_consumer_groups(
+                    list(names), include_authorized_operations=True, request_timeout=_TRY_SECONDS
+                )
+                try:
+                    return dict.fromkeys(names) | _allowed(replies)
+                except KafkaException as error:
+                    if error.args[0].code() not in _NOT_READY or time.monotonic() > deadline:
+                        raise
+                time.sleep(0.1)
 
     def message_limits(self, names: Sequence[str]) -> dict[str, int]:
         """A topic whose settings may not be read is left out."""

@@ -9,6 +9,7 @@ from keryx.bus import access
 from keryx.bus.admin import largest_messages, topic_options
 from keryx.bus.inspection import Allowed, Inspector
 from keryx.bus.producer import Bus
+from keryx.bus.topics import KEEPER
 from keryx.contracts.errors import KeryxError
 from keryx.doctor.findings import (
     ASK_ADMINISTRATOR,
@@ -96,11 +97,12 @@ class _Examination:
         lacking: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
         untold: dict[str, None] = {}
         for party, operation, resource, names in access.rights(topics, self._roles):
-            # The first is for the check of sizes to report, the second for that of topics.
-            for name in names if operation not in ("DescribeConfigs", "Describe") else ():
+            if operation not in ("Read", "Write"):
+                continue  # the checks of topics and of sizes report the others
+            for name in names:
                 allowed = (on_groups if resource == "group" else self._on_topics).get(name)
                 if allowed is None:
-                    untold[f"{resource} {name}"] = None
+                    untold[name] = None
                 elif operation not in allowed:
                     lacking[party, operation, resource].append(name)
                     self._denied.add(name)
@@ -113,7 +115,9 @@ class _Examination:
             for (party, operation, resource), names in lacking.items()
         ]
         if untold:
-            findings.append(skipped("acls", f"Kafka tells no rights on {listed(untold)}."))
+            there = [n for n in untold if n in on_groups or n in self._report.partitions]
+            why = f"Kafka tells no rights on {listed(there)}." if there else "Needs every topic."
+            findings.append(skipped("acls", why))
         return findings or [ok("acls", "This principal may serve as worker, keeper and client.")]
 
     def _check_sizes(self) -> list[Finding]:
@@ -140,6 +144,6 @@ class _Examination:
     def _count_unread(self) -> list[Finding]:
         topics = self._bus.topics
         partitions = self._report.partitions.get(topics.jobs)
-        if partitions and topics.group("keeper") not in self._denied:
+        if partitions and topics.group(KEEPER) not in self._denied:
             self._report.unread_jobs = self._inspector.unread_jobs(partitions)
         return []
