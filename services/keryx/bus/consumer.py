@@ -81,9 +81,13 @@ class Subscription:
         if self._bus.is_embedded:
             # It answers an empty fetch only after the full wait, and rebalances faster this way.
             options |= {"group.protocol": "consumer", "fetch.wait.max.ms": 5}
-        elif self._bus.settings.kafka_options.get("group.protocol") != "consumer":
+        # Range shares out each topic. The sticky assignors balance only the total, and would give
+        # one of two workers nothing but the high lane.
+        elif self._bus.settings.kafka_options.get("group.protocol") == "consumer":
+            options |= {"group.remote.assignor": "range"}
+        else:
             options |= {
-                "partition.assignment.strategy": "cooperative-sticky",
+                "partition.assignment.strategy": "range",
                 "session.timeout.ms": 6000,  # the shortest that brokers allow by default
                 "heartbeat.interval.ms": 500,  # also how soon a rebalance is noticed
             }
