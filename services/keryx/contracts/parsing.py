@@ -1,6 +1,7 @@
 """Bytes from `keryx.jobs` or a job file become a message, or a rejection that names the cause."""
 
 import codecs
+import json
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -64,6 +65,11 @@ def read_json(raw: bytes | None, *, max_bytes: int, max_nesting: int) -> dict[st
     if not isinstance(data, dict):
         message = f"The message must be a JSON object, not {clip(raw.decode().strip(), 40)}."
         raise RejectedMessageError("invalid", message)
+    try:
+        json.dumps(data, allow_nan=False)
+    except ValueError:  # 1e999 is JSON, and would silently become infinity
+        message = "The message holds a number that is too large."
+        raise RejectedMessageError("invalid", message, data) from None
     return data
 
 
@@ -110,7 +116,7 @@ def _describe(problem: ErrorDetails, model: type[Job | Decision]) -> str:
 
 def _readable_part(raw: bytes) -> Any:
     """Enough of a refused message to find its id, so that its sender can be told."""
-    for part in (raw, raw[:400]):
+    for part in (raw, raw[:200]):  # the second is too short to nest past the parser's limit
         try:
             return from_json(part, allow_partial=True)
         except ValueError:
