@@ -103,7 +103,8 @@ async def perform(step):
     name = step["name"]
     note(name)
     try:
-        await pass_gate(step.get("gate"))
+        own_gate = step.get("gate_by_attempt") and f"attempt-{keryx.context().attempt}"
+        await pass_gate(own_gate or step.get("gate"))
     except asyncio.CancelledError:
         note(f"{name} stopped")
         raise

@@ -15,8 +15,8 @@ import psycopg
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from keryx import Client
-from keryx.embedded import spawn
 from keryx.testing import ScriptedModel
+from tests.support.forking import fork_keryx
 from tests.support.script import follow_the_objective
 
 ROOT = Path(__file__).parents[2]
@@ -45,9 +45,8 @@ class WorkerProcess:
     def __init__(self, roles, env, log_path):
         self.roles = roles
         self._log_path = log_path
-        with log_path.open("wb") as log:
-            command = [sys.executable, "-m", "keryx", "worker", "--role", roles]
-            self.process = spawn(command, env, stdout=log, stderr=log, cwd=ROOT)
+        log_path.touch()
+        self.process = fork_keryx(["worker", "--role", roles], env, ROOT, log_path)
 
     @property
     def log(self):
@@ -55,7 +54,7 @@ class WorkerProcess:
 
     @property
     def is_alive(self):
-        return self.process.poll() is None
+        return self.process.is_alive()
 
     def wait_until_ready(self):
         deadline = time.monotonic() + PATIENCE
@@ -70,16 +69,16 @@ class WorkerProcess:
 
     def kill(self):
         self.process.kill()
-        self.process.wait()
+        self.process.join()
 
     def terminate(self):
         self.process.terminate()
 
     def pause(self):
-        self.process.send_signal(signal.SIGSTOP)
+        os.kill(self.process.pid, signal.SIGSTOP)
 
     def resume(self):
-        self.process.send_signal(signal.SIGCONT)
+        os.kill(self.process.pid, signal.SIGCONT)
 
 
 class TopicReader:
@@ -189,7 +188,7 @@ class Cluster:
         for message in messages:
             value = message if isinstance(message, bytes | None) else json.dumps(message)
             producer.produce(
-                f"{self.namespace}.{topic}",
+                topic if topic.startswith(self.namespace) else f"{self.namespace}.{topic}",
                 value,
                 key,
                 headers=headers,
@@ -207,7 +206,7 @@ class Cluster:
         options = f"-c search_path={self.namespace}"
         with psycopg.connect(self.servers.database_url, autocommit=True, options=options) as db:
             cursor = db.execute(statement, parameters or None)
-            return cursor.fetchall() if cursor.description else None
+            return None if cursor.description is None else cursor.fetchall()
 
     def ledger(self, job_id, what=None):
         """What the job's nodes and tools wrote down themselves, in order."""

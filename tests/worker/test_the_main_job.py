@@ -98,3 +98,14 @@ async def test_a_huge_tool_result_is_cut_in_the_flight_record(fleet, client):
     assert result.status == "completed"
     event = await fleet.topic("events").first(result.id, type="tool_result")
     assert event["tool_output"].endswith("(4,984,000 more characters)")
+
+
+async def test_the_workers_of_a_role_share_its_steps(cluster, client):
+    _, *executors = cluster.start_each("keeper", "executor", "executor")
+
+    async def both_take_steps_from_kafka():
+        await asyncio.gather(*map(client.wait, await client.submit_many([steps("a")] * 20)))
+        busy = cluster.sql("SELECT id FROM workers WHERE claims_from_kafka >= 100")
+        return len(busy) == len(executors)
+
+    await eventually(both_take_steps_from_kafka)

@@ -128,7 +128,7 @@ def _rebuild(code: int, data: bytes) -> Any:
     if code == _ENUM and issubclass(kind, Enum):
         return kind(parts[1])
     if code == _DATACLASS and dataclasses.is_dataclass(kind):
-        instance = object.__new__(cast(type, kind))
+        instance: object = object.__new__(cast(type, kind))
         for name, value in parts[1].items():
             object.__setattr__(instance, name, value)
         return instance
