@@ -7,7 +7,9 @@ import re
 from collections.abc import Callable
 from decimal import Context, Decimal
 from fractions import Fraction
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from keryx.tools.definition import tool
 from keryx.tools.errors import ToolError
@@ -19,6 +21,8 @@ _MOST_DIGITS = 4000  # Python refuses to print much longer integers
 _MOST_BITS = int(_MOST_DIGITS * math.log2(10))
 _TOO_LARGE = f"A number would have over {_MOST_DIGITS} digits, or overflow. Use smaller numbers."
 _HOW = "Write only numbers, + - * / ** and parentheses, such as (12.5 + 3) * 4."
+# Without these, small models drop parentheses and percent signs.
+_EXAMPLES = ["(8 + 5) * 2", "6.5% of 50", "(90 - 6) / 7"]
 
 _SYMBOLS = str.maketrans(
     {"\u00d7": "*", "·": "*", "÷": "/", "\u2212": "-", "^": "**", "²": "**2", "³": "**3", "π": "pi"}
@@ -41,11 +45,11 @@ _REWRITES = [
 
 
 @tool(idempotent=True)
-def calculator(expression: str) -> str:
+def calculator(expression: Annotated[str, Field(examples=_EXAMPLES)]) -> str:
     """Work out an arithmetic expression exactly.
 
     Args:
-        expression: Numbers with + - * / **. Put what comes first in parentheses: (8 - 5) * 4
+        expression: Numbers and + - * / ** only. Keep % signs and parentheses.
     """
     if len(expression) > _LONGEST_EXPRESSION:
         raise ToolError(f"Write at most {_LONGEST_EXPRESSION} characters; split the work up.")

@@ -24,8 +24,8 @@ def read_file(path: str, offset: Annotated[int, Field(ge=0)] = 0) -> str:
     """Read a text file.
 
     Args:
-        path: Relative to the working folder.
-        offset: Where to go on in a long file.
+        path: The file's whole path, as it was given.
+        offset: Leave it out, unless told to go on in a long file.
     """
     with _explained(path):
         target = _confined(path)
