@@ -33,7 +33,8 @@ def test_every_bad_line_is_named_and_nothing_is_sent(shell):
     (shell.folder / "jobs").write_bytes(b"\n".join([b'{"id": "a", "objective": "x"}', b"", *bad]))
     done = shell.keryx("submit", "jobs")
     *problems, verdict = done.stderr.splitlines()
-    assert (done.returncode, verdict) == (2, "Nothing was sent, because of 6 bad lines.")
+    assert done.returncode == 2
+    assert verdict.startswith("Nothing was sent, because of 6 bad lines.")
     for number, (problem, cause) in enumerate(zip(problems, bad.values(), strict=True), 3):
         assert problem.startswith(f"line {number}: ")
         assert cause in problem

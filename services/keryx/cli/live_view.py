@@ -98,9 +98,9 @@ class LiveView:
         logging.getLogger("keryx").setLevel(settings.log_level if is_asked_for else "WARNING")
 
     def _trouble(self, node: str | None, verb: str, why: str) -> None:
-        told = "again" if why == self._last_trouble else brief(why)
+        told = " again, in the same way" if why == self._last_trouble else f": {brief(why)}"
         self._last_trouble = why
-        self._print(Line("retry", f"{one_line(node or '')} {verb}: {told}", "yellow"))
+        self._print(Line("retry", f"{one_line(node or '')} {verb}{told}", "yellow"))
 
     def _print(self, line: Line) -> None:
         if not self._console.is_terminal:

@@ -58,7 +58,8 @@ def _read(file: str) -> "JobFile":
     for problem in jobs.problems:
         say(one_line(problem))
     if jobs.problems:
-        raise UsageError(f"Nothing was sent, because of {counted(len(jobs.problems), 'bad line')}.")
+        bad = counted(len(jobs.problems), "bad line")
+        raise UsageError(f"Nothing was sent, because of {bad}. Write one JSON object on each line.")
     return jobs
 
 
