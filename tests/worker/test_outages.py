@@ -120,6 +120,7 @@ async def test_a_job_ends_while_the_broker_is_down_and_is_published_after(cluste
 @pytest.mark.usefixtures("apache")
 async def test_an_accepted_job_ends_though_every_topic_is_wiped(cluster, client):
     cluster.start()
+    cluster.servers.broker.restart()  # raises the leader epochs, which clients remember
     job = await client.submit(**steps({"name": "a", "gate": "g"}, "b"))
     await cluster.reaches(job, "a")
 
@@ -136,5 +137,6 @@ async def test_an_accepted_job_ends_though_every_topic_is_wiped(cluster, client)
     assert (await client.wait(job)).output["done"] == ["a", "b"]
     await eventually(lambda: "Created the missing topics" in cluster.workers[0].log)
     await eventually(lambda: set(ours()) == set(wiped))
-    later = await client.run(**steps("c"))
-    assert (await cluster.topic("results").first(later.id))["status"] == "completed"
+    cluster.produce(*({"id": f"later-{n}", **steps("c")} for n in range(5)), key=job)
+    for n in range(5):
+        assert (await cluster.topic("results").first(f"later-{n}"))["status"] == "completed"

@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
 from keryx.bus.producer import Bus
 from keryx.faults import fault_point
@@ -15,6 +16,7 @@ from keryx.faults import fault_point
 _MOST_UNFINISHED_BYTES = 32 * 2**20  # for each topic; past it, fetching pauses
 _MESSAGE_OVERHEAD = 400
 _POLL_SECONDS = 0.2
+_REWIND_SECONDS = 30  # for the group to settle after a topic was made anew
 
 
 class Message(NamedTuple):
@@ -50,7 +52,9 @@ class Subscription:
         self._paused: set[str] = set()
         self._expected: dict[tuple[str, int], int] = {}
         self._stopping = threading.Event()
-        self._consumer = self._subscribe()
+        self._topics = bus.topics.consumed_by(role)
+        bus.topics_in_use.update(self._topics)
+        self._subscribe()
         self._ended: asyncio.Future[None] = self._loop.create_future()
         threading.Thread(target=self._run, daemon=True).start()
 
@@ -69,7 +73,7 @@ class Subscription:
         self._stopping.set()
         await asyncio.wait([self._ended], timeout=3)  # a broker that is down would hold us longer
 
-    def _subscribe(self) -> Any:
+    def _subscribe(self) -> None:
         options: dict[str, Any] = {
             "group.id": self._bus.topics.group(self._role),
             "auto.offset.reset": "earliest",
@@ -91,9 +95,18 @@ class Subscription:
                 "session.timeout.ms": 6000,  # the shortest that brokers allow by default
                 "heartbeat.interval.ms": 500,  # also how soon a rebalance is noticed
             }
-        consumer = self._bus.new_client(Consumer, options)
-        consumer.subscribe(self._bus.topics.consumed_by(self._role), on_assign=self._on_assign)
-        return consumer
+        self._subscribed_at = time.monotonic()
+        strategy = (options | self._bus.settings.kafka_options).get("partition.assignment.strategy")
+        self._is_incremental = strategy in (None, "cooperative-sticky")
+        self._consumer = self._bus.new_client(Consumer, options)
+        self._consumer.subscribe(self._topics, on_assign=self._on_assign)
+
+    def _start_afresh(self) -> None:
+        self._consumer.close()
+        self._subscribe()
+
+    def _replaced_since(self, moment: float) -> list[str]:
+        return [t for t in self._topics if self._bus.replaced_at.get(t, moment) > moment]
 
     def _run(self) -> None:
         try:
@@ -101,6 +114,8 @@ class Subscription:
                 self._store_offsets()
                 self._pause_full_topics()
                 self._poll()
+                if self._replaced_since(self._subscribed_at):
+                    self._start_afresh()
             self._store_offsets()
             self._consumer.close()
         except Exception as error:
@@ -126,8 +141,7 @@ class Subscription:
         if messages:
             self._tell_loop(self._receive, messages)
         if is_fatal and not self._stopping.wait(1):
-            self._consumer.close()
-            self._consumer = self._subscribe()
+            self._start_afresh()
 
     def _unwrap(self, fetched: Any) -> Message:
         topic, partition, offset = fetched.topic(), fetched.partition(), fetched.offset()
@@ -150,6 +164,12 @@ class Subscription:
         )
 
     def _on_assign(self, consumer: Any, partitions: list[TopicPartition]) -> None:
+        # Offsets from the old topic would skip the new one's first messages. Repeats do no harm.
+        if replaced := self._replaced_since(time.monotonic() - _REWIND_SECONDS):
+            for partition in partitions:
+                if partition.topic in replaced:
+                    partition.offset = OFFSET_BEGINNING
+            (consumer.incremental_assign if self._is_incremental else consumer.assign)(partitions)
         # On Apache Kafka, transactions and compaction leave gaps that are no loss.
         jobs = [p for p in partitions if p.topic == self._bus.topics.jobs]
         if self._bus.is_embedded and jobs:

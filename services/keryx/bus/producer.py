@@ -10,7 +10,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
 
+from keryx.bus.identities import TopicIdentities
 from keryx.bus.topics import KEEPER, Topics
 from keryx.contracts.errors import UnreachableError, UsageError
 from keryx.contracts.messages import Announcement, StepEvent
@@ -61,17 +63,19 @@ class Bus:
         self._warned: dict[str, float] = {}
         self._closing = threading.Event()
         self._poller = threading.Thread(target=self._poll, daemon=True)
-        self._producer = self.new_client(
-            Producer,
-            {
-                "acks": "all" if durable else 1,
-                "max.in.flight": 1 if durable else 5,
-                "linger.ms": 0,
-                "message.timeout.ms": DELIVERY_SECONDS * 1000,
-                "message.max.bytes": 2 * max(settings.max_job_bytes, settings.max_publish_bytes),
-                "partitioner": "murmur2_random",  # as Java clients do
-            },
-        )
+        self._options = {
+            "acks": "all" if durable else 1,
+            "max.in.flight": 1 if durable else 5,
+            "linger.ms": 0,
+            "message.timeout.ms": DELIVERY_SECONDS * 1000,
+            "message.max.bytes": 2 * max(settings.max_job_bytes, settings.max_publish_bytes),
+            "partitioner": "murmur2_random",  # as Java clients do
+        }
+        self._producer = self.new_client(Producer, self._options)
+        self._replacing = threading.Lock()
+        self._identities: TopicIdentities | None = None
+        self.topics_in_use: set[str] = set()
+        self.replaced_at: dict[str, float] = {}  # when each was last found to have been made anew
 
     def new_client(self, kind: Any, options: dict[str, Any]) -> Any:
         common = {
@@ -99,6 +103,8 @@ class Bus:
                 "Check that it is running, and the KERYX_KAFKA settings."
             ) from None
         self.is_embedded = (cluster.cluster_id or "").startswith("mockCluster")
+        if not self.is_embedded:
+            self._identities = TopicIdentities(self.new_client(AdminClient, {}))
         self._is_connected = True
 
     def describe(self, topic: str | None, seconds: float) -> Any:
@@ -168,13 +174,29 @@ class Bus:
 
     def _produce(self, record: Record, **options: Any) -> None:
         headers = [("traceparent", record.traceparent)] if record.traceparent else None
-        self._producer.produce(record.topic, record.value, record.key, headers=headers, **options)
+        topic = record.topic
+        self.topics_in_use.add(topic)
+        with self._replacing:
+            self._producer.produce(topic, record.value, record.key, headers=headers, **options)
 
     def _poll(self) -> None:
         while not self._closing.is_set():
             self._producer.poll(0.1)
             if self._in_doubt and self._is_connected:
                 self._check_connection()
+            if self._identities and (
+                replaced := self._identities.replaced_among(self.topics_in_use.copy())
+            ):
+                self._start_afresh(replaced)
+
+    def _start_afresh(self, replaced: set[str]) -> None:
+        fresh = self.new_client(Producer, self._options)
+        with self._replacing:
+            stale, self._producer = self._producer, fresh
+        self.replaced_at |= dict.fromkeys(replaced, time.monotonic())
+        stale.flush(0.5)
+        stale.purge()  # its callers hear that these were not delivered
+        stale.flush(0.5)
 
     def _check_connection(self) -> None:
         # One dropped connection is no outage; the brokers' silence is.
