@@ -9,10 +9,11 @@ from typing import Any, Literal, NamedTuple
 from keryx import clock
 from keryx.contracts.encoding import clip, dumps, whole_characters
 from keryx.contracts.errors import did_you_mean
+from keryx.passing import will_pass
 from keryx.runtime import Answer, RunningStep, StepError, current_step
 from keryx.spans import annotate, mark_failed, span
 from keryx.tools.definition import AnyTool, needs_approval, run, validate
-from keryx.tools.errors import ToolError, describe, may_pass
+from keryx.tools.errors import ToolError, describe
 from keryx.tools.signature import Arguments
 
 
@@ -90,7 +91,7 @@ async def _run_repeatable(step: RunningStep, tool: AnyTool, arguments: Arguments
         if limit.expired():
             result = ToolResult("failed", f"Error: The tool timed out after {tool.timeout:g} s.")
             code = "tool_timeout"
-        if may_pass(error) and not step.is_last_attempt:
+        if will_pass(error) and not step.is_last_attempt:
             why = clip(result.output.removeprefix("Error: "), 500)
             raise StepError(code, f"{tool.name}: {why}", retryable=True) from None
         return result

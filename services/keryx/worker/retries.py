@@ -2,10 +2,10 @@
 
 import random
 
-import httpx
 from langgraph.errors import InvalidUpdateError
 
 from keryx.outage import backoff
+from keryx.passing import will_pass
 from keryx.settings import Settings
 from keryx.worker.outcomes import Fail
 
@@ -29,15 +29,9 @@ _LASTING = (
 
 
 def may_pass(error: Exception) -> bool:
-    if isinstance(error, ConnectionError | TimeoutError | httpx.TransportError):
-        return True
-    response = getattr(error, "response", None)
-    status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
-    if isinstance(status, int):
-        return status >= 500 or status in (408, 429)
-    if type(error).__name__.endswith(("ConnectionError", "Timeout", "URLError", "gaierror")):
-        return True  # HTTP libraries derive these from OSError
-    return not isinstance(error, _LASTING)
+    """An error of no known kind is given the benefit of the doubt."""
+    known = will_pass(error)
+    return not isinstance(error, _LASTING) if known is None else known
 
 
 def retry_delay(failure: Fail, earlier_failures: int, settings: Settings) -> float | None:
