@@ -42,7 +42,7 @@ CREATE INDEX jobs_arrival ON jobs (arrival);
 CREATE INDEX jobs_queued ON jobs (target, priority, arrival) WHERE status = 'queued';
 CREATE INDEX jobs_running ON jobs (target, priority) WHERE status = 'running';
 CREATE INDEX jobs_ended ON jobs (ended_at) WHERE ended_at IS NOT NULL;
-CREATE INDEX jobs_thread ON jobs (target, thread, arrival) WHERE thread IS NOT NULL;
+CREATE INDEX jobs_thread ON jobs (target, thread, ended_at, arrival) WHERE thread IS NOT NULL;
 CREATE INDEX jobs_parent ON jobs (parent_id) WHERE parent_id IS NOT NULL;
 
 -- Done rows are the log of writes. A step sees the rows up to its base.

@@ -4,7 +4,7 @@ CREATE OR REPLACE FUNCTION attempt_may_be_alive(s steps) RETURNS boolean
 LANGUAGE sql STABLE {settings} AS $$
     SELECT s.token IS NOT NULL AND EXISTS (
         SELECT FROM workers w WHERE w.id = s.worker AND (
-            w.beat_at + w.lease > now()
+            greatest(w.beat_at, pg_postmaster_start_time()) + w.lease > now()
             -- A killed process's connection closes; a paused one's stays open.
             OR EXISTS (SELECT FROM pg_stat_activity a
                 WHERE a.pid = w.session_pid AND a.application_name = w.id)))
