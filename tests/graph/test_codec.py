@@ -38,7 +38,8 @@ class Aliased(BaseModel):
 
 
 class Numbers(RootModel[list[int]]):
-    pass
+    def __iter__(self):
+        return iter(self.root)
 
 
 keys = st.integers() | st.text(st.characters(), max_size=5) | st.binary(max_size=3) | st.uuids()

@@ -98,7 +98,12 @@ def _extend(value: Any) -> msgpack.ExtType:
     parts: list[Any]
     if isinstance(value, BaseModel):
         code = _MODEL
-        parts = [dict(value), sorted(value.model_fields_set), value.__pydantic_private__]
+        fields = {k: v for k, v in vars(value).items() if k in value.__pydantic_fields__}
+        parts = [
+            fields | (value.model_extra or {}),
+            sorted(value.model_fields_set),
+            value.__pydantic_private__,
+        ]
     elif isinstance(value, Enum):
         code, parts = _ENUM, [value.value]
     elif dataclasses.is_dataclass(kind):

@@ -64,7 +64,7 @@ def _records(bus: Bus, kind: OutboxKind, row: Outgoing, limit: int) -> Iterator[
     if row.body is not None:
         for body in row.body.split("\n") if kind == "events" else [row.body]:
             value = body.encode()
-            if len(value) > limit or b"\n" in value:
+            if kind != "events" or len(value) > limit:  # Postgres spaces its JSON out
                 value = _shrunk(kind, json.loads(value), limit)
             yield Record(topic, row.job_id, value, traceparent)
 
@@ -83,10 +83,9 @@ def _shrunk(kind: OutboxKind, message: dict[str, Any], limit: int) -> bytes:
         cuts = [{"payload_base64": None, "payload_truncated": True}]
     else:
         cuts = [dict.fromkeys(("tool_args", "tool_output", "content", "detail"))]
-    for cut in cuts:
-        if len(dumps(message).encode()) > limit:
-            message |= cut
-    return dumps(message).encode()
+    while len(value := dumps(message).encode()) > limit and cuts:
+        message |= cuts.pop(0)
+    return value
 
 
 def _export_job_span(row: Outgoing, facts: dict[str, Any]) -> None:
