@@ -8,7 +8,7 @@ from keryx.doctor.migration import migrate_servers
 from keryx.embedded.broker import Broker
 from keryx.embedded.postgres import free_port
 from keryx.settings import Settings
-from tests.doctor.support import findings_of, problems_of
+from tests.doctor.support import findings_of, keryx, problems_of
 from tests.support.cluster import eventually
 from tests.support.script import steps
 
@@ -33,10 +33,10 @@ def add_worker(cluster, id, role, targets=(), from_kafka=0, from_postgres=0):
 async def test_a_healthy_fleet_passes_every_check(cluster):
     cluster.start()
 
-    checked = cluster.keryx("doctor", "--json")
+    checked = keryx(cluster, "doctor", "--json")
 
-    report = json.loads(checked.stdout)
-    assert (checked.returncode, report["ok"]) == (0, True), report
+    report = json.loads(checked.output)
+    assert (checked.status, report["ok"]) == (0, True), report
     assert {finding["status"] for finding in report["findings"]} == {"ok"}
     assert {"app", "privileges", "kafka", "workers", "model"} <= {
         finding["check"] for finding in report["findings"]
@@ -44,16 +44,17 @@ async def test_a_healthy_fleet_passes_every_check(cluster):
 
 
 def test_nothing_configured_is_fine_and_starts_nothing(cluster):
-    checked = cluster.keryx("doctor", **NOTHING_SET)
+    checked = keryx(cluster, "doctor", **NOTHING_SET)
 
-    assert checked.returncode == 0
-    assert "No servers are set" in checked.stdout
+    assert checked.status == 0
+    assert "No servers are set" in checked.output
     assert not (cluster.folder / "home").exists()
 
 
 def test_it_goes_on_past_every_failure_and_shows_no_secret(cluster):
     nobody = f"127.0.0.1:{free_port()}"
-    checked = cluster.keryx(
+    checked = keryx(
+        cluster,
         "doctor",
         kafka=nobody,
         database_url=f"postgresql://keryx:hunter2hunter2@{nobody}/keryx",
@@ -64,13 +65,13 @@ def test_it_goes_on_past_every_failure_and_shows_no_secret(cluster):
         lease_second=3,
     )
 
-    problems = [line for line in checked.stdout.splitlines() if line.startswith("PROBLEM")]
+    problems = [line for line in checked.output.splitlines() if line.startswith("PROBLEM")]
     checks = [line.split()[1] for line in problems]
     assert checks == ["settings", "settings", "app", "postgres", "kafka", "model"]
     assert "Did you mean 'KERYX_LEASE_SECONDS'?" in problems[0]
     assert "KERYX_CONCURRENCY" in problems[1]
-    assert checked.returncode == 1
-    assert "hunter2" not in checked.stdout + checked.stderr
+    assert checked.status == 1
+    assert "hunter2" not in checked.output
 
 
 async def test_variables_that_other_parts_read_are_not_called_mistyped(cluster):

@@ -10,21 +10,21 @@ from confluent_kafka import Producer
 from keryx.settings import Settings
 from keryx.store.database import Database
 from keryx.store.schema import latest_version, migrate
-from tests.doctor.support import run_script
+from tests.doctor.support import keryx, run_script
 
 APP = "tests.doctor.own_role_app:app"
 
 
 def test_migrate_makes_the_schema_and_the_apps_topics_and_then_nothing(cluster):
-    first = json.loads(cluster.keryx("migrate", "--app", APP, "--json").stdout)
-    again = cluster.keryx("migrate", app="")
+    first = json.loads(keryx(cluster, "migrate", "--app", APP, "--json").output.splitlines()[-1])
+    again = keryx(cluster, "migrate", app="")
 
     assert (first["version_before"], first["version"]) == (0, latest_version())
     assert f"{cluster.namespace}.steps.gpu.high" in first["created_topics"]
     there = Producer({"bootstrap.servers": cluster.servers.kafka}).list_topics(timeout=30).topics
     assert {t for t in there if t.startswith(cluster.namespace)} == set(first["created_topics"])
     assert cluster.sql("SELECT count(*) FROM jobs") == [(0,)]
-    assert again.stdout.splitlines() == [
+    assert again.output.splitlines() == [
         f"Schema {cluster.namespace} was already at version {latest_version()}.",
         "Found 13 topics already there.",
     ]
@@ -90,8 +90,8 @@ def test_the_printed_script_needs_no_server_quotes_its_words_and_holds_no_secret
     [(["--sql"], "need --print"), (["--print", "--database-role", "a\nb"], "cannot be printed")],
 )
 def test_wrong_use_of_migrate_is_refused_in_one_line(cluster, arguments, complaint):
-    refused = cluster.keryx("migrate", *arguments, app="")
+    refused = keryx(cluster, "migrate", *arguments, app="")
 
-    assert (refused.returncode, refused.stdout) == (2, "")
-    [line] = refused.stderr.splitlines()
+    assert refused.status == 2
+    [line] = refused.output.splitlines()
     assert complaint in line

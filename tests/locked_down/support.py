@@ -62,6 +62,6 @@ async def carry_a_job_of_each_kind(cluster, client):
 
 
 def only_line_of(process):
-    assert process.returncode != 0
-    [line] = process.stderr.splitlines()
+    assert process.status in (1, 2)
+    [line] = process.output.splitlines()
     return line

@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from keryx import Client
-from tests.doctor.support import POSTGRES_PROGRAMS, problems_of
+from tests.doctor.support import POSTGRES_PROGRAMS, keryx, problems_of
 from tests.locked_down.support import (
     administrator_variables,
     carry_a_job_of_each_kind,
@@ -26,10 +26,10 @@ def url(cluster):
 
 
 def run_the_printed_sql(cluster):
-    printed = cluster.keryx("migrate", "--print", "--sql")
+    printed = keryx(cluster, "migrate", "--print", "--sql")
     subprocess.run(
         [POSTGRES_PROGRAMS / "psql", "--no-psqlrc", "--set", "ON_ERROR_STOP=1"],
-        input=printed.stdout,
+        input=printed.output,
         text=True,
         env=os.environ | administrator_variables(cluster),
         check=True,
@@ -70,7 +70,7 @@ async def test_grants_cover_later_tables_and_doctor_names_each_that_is_missing(c
 
 
 def test_a_worker_without_its_schema_says_so_in_one_line(cluster, url):
-    line = only_line_of(cluster.keryx("worker", "--role", "keeper", app=""))
+    line = only_line_of(keryx(cluster, "worker", "--role", "keeper", app=""))
 
     assert f"Schema {cluster.namespace} is not ready" in line
     assert "keryx migrate --print" in line
@@ -80,7 +80,7 @@ async def test_a_wrong_password_is_named_and_not_shown(cluster, url):
     wrong = psycopg.conninfo.make_conninfo(url, password="not-the-password")
 
     said = (await problems_of(cluster, database_url=wrong))["postgres"]
-    line = only_line_of(cluster.keryx("worker", "--role", "keeper", app="", database_url=wrong))
+    line = only_line_of(keryx(cluster, "worker", "--role", "keeper", app="", database_url=wrong))
 
     assert "authentication failed" in said
     assert "authentication failed" in line

@@ -25,7 +25,7 @@ from infra.testservers import Servers
 from infra.testservers.secured_kafka import ADMIN, SecuredKafka
 from keryx import Client
 from keryx.embedded.postgres import Postgres
-from tests.doctor.support import findings_of, problems_of, run_script
+from tests.doctor.support import findings_of, keryx, problems_of, run_script
 from tests.locked_down.support import (
     administrator_variables,
     carry_a_job_of_each_kind,
@@ -55,7 +55,7 @@ def site(server_kind, tmp_path_factory):
     ):
         cluster.env |= variables({"database_url": url} | login(kafka, "everyone"))
         provide(cluster, kafka)
-        needs = json.loads(cluster.keryx("migrate", "--print", "--json", app="").stdout)
+        needs = json.loads(keryx(cluster, "migrate", "--print", "--json", app="").output)
         as_admin = {"bootstrap.servers": kafka.bootstrap, "log_level": 0} | kafka.login(ADMIN)
         admin = AdminClient(as_admin)
         own = [acl for acl in needs["acls"] if acl["needed_by"] in PARTIES]
@@ -66,7 +66,7 @@ def site(server_kind, tmp_path_factory):
 
 
 def provide(cluster, kafka):
-    script = cluster.keryx("migrate", "--print", app="").stdout
+    script = keryx(cluster, "migrate", "--print", app="").output
     options = ("--command-config", str(kafka.admin_properties))
     calls = run_script(script, cluster.folder, *options, env=administrator_variables(cluster))
     tools = kafka.tool_command(str(Path(__file__).with_name("RunTools.java")), str(calls))
@@ -202,7 +202,7 @@ async def test_a_missing_topic_is_named_by_doctor_and_in_one_line_by_a_worker(si
     finish(site.admin.delete_topics([topic]))
     try:
         said = await problem_with(site, "topics")
-        line = only_line_of(site.cluster.keryx("worker", "--role", "keeper", app=""))
+        line = only_line_of(keryx(site.cluster, "worker", "--role", "keeper", app=""))
     finally:
         finish(site.admin.create_topics([NewTopic(topic, 2)]))
 
@@ -215,7 +215,7 @@ async def test_a_wrong_password_is_named_and_not_shown(site):
     wrong = {"kafka_sasl_password": "not-the-password", "connect_seconds": 2}
 
     said = (await problems_of(site.cluster, **wrong))["kafka"]
-    line = only_line_of(site.cluster.keryx("worker", "--role", "keeper", app="", **wrong))
+    line = only_line_of(keryx(site.cluster, "worker", "--role", "keeper", app="", **wrong))
 
     assert "Invalid username or password" in said
     assert "Invalid username or password" in line

@@ -1,10 +1,10 @@
 """Read-only questions about a cluster. None creates a topic, produces or joins a group."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import (  # type: ignore[attr-defined]  # documented, but not re-exported
@@ -18,6 +18,8 @@ from keryx.bus.topics import KEEPER
 from keryx.contracts.errors import UnreachableError
 from keryx.redaction import redact
 
+T = TypeVar("T")
+
 # The operations allowed on a topic or group; None if the broker does not tell.
 Allowed = frozenset[str] | None
 
@@ -27,7 +29,9 @@ _NOT_READY = (
     KafkaError._TIMED_OUT,
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
     KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.LEADER_NOT_AVAILABLE,
     KafkaError.NOT_COORDINATOR,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
 )
 _TRY_SECONDS = 2
 
@@ -57,19 +61,14 @@ class Inspector:
             return _allowed(replies)
 
     def allowed_on_groups(self, names: Sequence[str]) -> dict[str, Allowed]:
-        # A cluster that has never had a group first has to set up its coordinator.
-        deadline = time.monotonic() + 2 * self._seconds
+        def ask() -> dict[str, Allowed]:
+            replies = self._admin.describe_consumer_groups(
+                list(names), include_authorized_operations=True, request_timeout=_TRY_SECONDS
+            )
+            return dict.fromkeys(names) | _allowed(replies)
+
         with _asking("describe the consumer groups"):
-            while True:
-                replies = self._admin.describe_consumer_groups(
-                    list(names), include_authorized_operations=True, request_timeout=_TRY_SECONDS
-                )
-                try:
-                    return dict.fromkeys(names) | _allowed(replies)
-                except KafkaException as error:
-                    if error.args[0].code() not in _NOT_READY or time.monotonic() > deadline:
-                        raise
-                time.sleep(0.1)
+            return self._once_ready(ask)
 
     def message_limits(self, names: Sequence[str]) -> dict[str, int]:
         """A topic whose settings may not be read is left out."""
@@ -93,17 +92,32 @@ class Inspector:
         options = {"group.id": topics.group(KEEPER), "enable.auto.commit": False}
         consumer = self._bus.new_client(Consumer, options)
         places = [TopicPartition(topics.jobs, number) for number in range(partitions)]
-        unread = 0
+
+        def ask() -> int:
+            unread = 0
+            for place in consumer.committed(places, timeout=self._seconds):
+                ends = consumer.get_watermark_offsets(place, timeout=self._seconds)
+                if ends is None:
+                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+                unread += max(0, ends[1] - max(ends[0], place.offset))
+            return unread
+
         try:
             with _asking(f"tell how much of {topics.jobs} is unread"):
-                for place in consumer.committed(places, timeout=self._seconds):
-                    ends = consumer.get_watermark_offsets(place, timeout=self._seconds)
-                    if ends is None:
-                        raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
-                    unread += max(0, ends[1] - max(ends[0], place.offset))
+                return self._once_ready(ask)
         finally:
             consumer.close()
-        return unread
+
+    def _once_ready(self, ask: Callable[[], T]) -> T:
+        """A new topic's leaders, and a new cluster's group coordinator, take a moment to start."""
+        deadline = time.monotonic() + 2 * self._seconds
+        while True:
+            try:
+                return ask()
+            except KafkaException as error:
+                if error.args[0].code() not in _NOT_READY or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.1)
 
 
 def _allowed(replies: dict[str, Future[Any]]) -> dict[str, Allowed]:
