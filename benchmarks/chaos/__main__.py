@@ -37,14 +37,14 @@ def main() -> Iterator[str]:
     print(f"Seed {options.seed}, on Apache Kafka{mutation}: {history.seconds:.0f} s")
     _print_history(jobs, history)
     _print_findings(findings)
+    for last_words in history.deaths:
+        yield f"a process ended by itself: {last_words}"
     if options.without:
         if not _shows_lack_of(options.without, findings):
             yield f"the checker did not notice that the {options.without} was removed"
         return
     if not findings.are_clean:
         yield "the checker failed the run"
-    for last_words in history.deaths:
-        yield f"a process ended by itself: {last_words}"
     if idle := sum(not strike.jobs_in_flight for strike in history.strikes):
         yield f"{idle} faults struck while no job was in flight"
     if len(faults) >= FAULTS_IN_A_ROUND and not (history.rescues and history.unknown_outcomes):

@@ -62,6 +62,11 @@ class Nemesis:
         """Whether a fault that is due still waits for something to hit."""
         return bool(self._aiming)
 
+    @property
+    def fleet_is_whole(self) -> bool:
+        with self._lock:
+            return len(self._untouched()) == len(self._workers)
+
     def pauses(self) -> frozenset[int]:
         with self._lock:
             return frozenset(self._pauses)

@@ -17,7 +17,7 @@ from benchmarks.chaos.workload import PlannedJob
 from benchmarks.harness.fleet import Fleet
 from benchmarks.harness.kafka import Reader, Sender
 from benchmarks.harness.ledger import LedgerReader
-from benchmarks.harness.running import progress
+from benchmarks.harness.running import progress, wait_for
 from infra.testservers import servers
 from keryx.testing import ScriptedModel
 
@@ -132,6 +132,12 @@ def _send_and_strike(
 
 
 def _let_finish(driver: Driver, nemesis: Nemesis) -> None:
+    def has_healed() -> bool:
+        _tick(driver, nemesis)
+        return nemesis.fleet_is_whole
+
+    # Or else a slow start would be taken for lost jobs.
+    wait_for(has_healed, "the killed processes to be replaced")
     progress(f"all sent, and the faults are over; {driver.in_flight} jobs in flight")
     deadline = time.monotonic() + _STALLED_SECONDS
     while (left := driver.in_flight) and time.monotonic() < deadline:
