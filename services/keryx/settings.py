@@ -42,6 +42,7 @@ class Settings(BaseSettings):
     )
     model_timeout: PositiveFloat = Field(300, description="Seconds for one model call.")
     model_concurrency: PositiveInt | None = Field(None, description="Calls at once per process.")
+    model_context: int = Field(32_768, ge=2048, description="Tokens that prompts are cut to fit.")
     model_max_tokens: PositiveInt | None = Field(None, description="The longest reply.")
 
     # The built-in agent

@@ -96,7 +96,7 @@ async def test_prompts_stay_within_a_small_context_and_no_result_loses_its_call(
     run = await drive(
         shop()[0],
         script,
-        settings={"model_tools": mode, "max_plans": 2},
+        settings={"model_tools": mode, "max_plans": 2, "model_context": 8192},
         history=[{"objective": noise, "answer": noise}] * 20,
     )
     assert run.error.code == "plans_exhausted"

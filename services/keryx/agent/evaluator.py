@@ -35,7 +35,7 @@ async def evaluator(profile: Profile, state: State) -> State:
     task = _prompt(
         place_in_plan(state),
         goal=prompting.quoted(current_goal(state), 400),
-        result=prompting.quoted(result, _RESULT_TOKENS),
+        result=prompting.quoted(result, prompting.room_for(_RESULT_TOKENS)),
     )
     instructions = profile.instructions
     messages = prompting.conversation(
@@ -44,7 +44,7 @@ async def evaluator(profile: Profile, state: State) -> State:
             prompting.history(state),
             prompting.objective(state),
             prompting.progress(state),
-            prompting.evidence(state, prompting.TOOL_TOKENS),
+            prompting.evidence(state, prompting.room_for(prompting.TOOL_TOKENS)),
             task,
         ],
     )

@@ -56,7 +56,9 @@ async def executor(profile: Profile, state: State) -> State:
 
 def _messages(profile: Profile, state: State) -> list[Message]:
     rounds = current_rounds(state)
-    shown, left_out = transcript(rounds, state["outputs"], prompting.TOOL_TOKENS)
+    shown, left_out = transcript(
+        rounds, state["outputs"], prompting.room_for(prompting.TOOL_TOKENS)
+    )
     in_view = {message.get("tool_call_id") for message in shown}
     earlier = [
         (call, output) for call, output in finished_calls(state) if call["id"] not in in_view

@@ -12,8 +12,9 @@ from keryx.agent.profile import Profile
 from keryx.agent.state import Call, Output, State, finished_calls
 from keryx.models import Message
 from keryx.models.hermes import defuse
+from keryx.runtime import current_step
 
-# Estimated tokens for each part. With the prompts and a reply they fit a context of 8,192.
+# Estimated tokens for each part, out of a context of 8,192. The rest is for prompts and a reply.
 TOOL_TOKENS = 3000
 _HISTORY_TOKENS = 700
 _PROGRESS_TOKENS = 900
@@ -36,6 +37,11 @@ class Prompts:
 
 
 _shared = Prompts("prompting")
+
+
+def room_for(part: int) -> int:
+    """The part's share of this model's context."""
+    return part * current_step().settings.model_context // 8192
 
 
 def conversation(system: Sequence[str], user: Sequence[str]) -> list[Message]:
@@ -94,7 +100,7 @@ def objective(state: State) -> str:
 
 def history(state: State) -> str:
     turns = state["history"][-10:]
-    each = share(_HISTORY_TOKENS, len(turns), least=200)
+    each = share(room_for(_HISTORY_TOKENS), len(turns), least=200)
     items = [
         _shared(
             "turn",
@@ -103,12 +109,12 @@ def history(state: State) -> str:
         )
         for turn in turns
     ]
-    return _section("history", items, _HISTORY_TOKENS)
+    return _section("history", items, room_for(_HISTORY_TOKENS))
 
 
 def progress(state: State) -> str:
     done = [review for review in state["reviews"] if review["passed"]]
-    each = share(_PROGRESS_TOKENS, len(done))
+    each = share(room_for(_PROGRESS_TOKENS), len(done))
     items = [
         _shared(
             "done",
@@ -117,7 +123,7 @@ def progress(state: State) -> str:
         )
         for review in done
     ]
-    return _section("progress", items, _PROGRESS_TOKENS)
+    return _section("progress", items, room_for(_PROGRESS_TOKENS))
 
 
 def setbacks(state: State) -> str:
@@ -131,7 +137,7 @@ def setbacks(state: State) -> str:
         for review in state["reviews"]
         if not review["passed"]
     ]
-    return _section("setbacks", items, _SETBACK_TOKENS)
+    return _section("setbacks", items, room_for(_SETBACK_TOKENS))
 
 
 def effects(profile: Profile, calls: Sequence[tuple[Call, Output]]) -> str:
@@ -147,7 +153,7 @@ def effects(profile: Profile, calls: Sequence[tuple[Call, Output]]) -> str:
             items.append(
                 _shared("completed", call=written(call), output=quoted(output["text"], 40))
             )
-    return _section("effects", items, _EFFECT_TOKENS)
+    return _section("effects", items, room_for(_EFFECT_TOKENS))
 
 
 def evidence(state: State, tokens: int) -> str:

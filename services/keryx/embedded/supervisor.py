@@ -19,7 +19,7 @@ from keryx.embedded.files import is_locked, try_lock, write_held, write_private
 from keryx.embedded.home import Home
 from keryx.embedded.model.front_door import FrontDoor
 from keryx.embedded.model.on_demand import ModelOnDemand
-from keryx.embedded.model.source import ModelSource
+from keryx.embedded.model.source import CONTEXT_TOKENS, ModelSource
 from keryx.embedded.postgres import Postgres
 
 _WATCH_SECONDS = 0.1
@@ -62,6 +62,7 @@ def _variables(
         "KERYX_MODEL_TOOLS": "text",
         "KERYX_MODEL_CONCURRENCY": "1",
         "KERYX_MODEL_MAX_TOKENS": "512",
+        "KERYX_MODEL_CONTEXT": str(CONTEXT_TOKENS),
     }
 
 

@@ -117,7 +117,7 @@ class ModelServer:
             spent = "insufficient_quota" in whole
             return StepError("model_rate_limited", answered, retryable=not spent)
         if status == 413 or _TOO_LONG.search(whole):
-            advice = "Shorten the objective, or use a model with a longer context."
+            advice = "Set KERYX_MODEL_CONTEXT to the model's, or shorten the objective."
             return StepError("context_too_long", f"{answered} {advice}")
         if status == 404:
             advice = "Check KERYX_MODEL, and KERYX_MODEL_URL, which usually ends in /v1."

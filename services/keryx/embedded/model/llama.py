@@ -13,7 +13,8 @@ from pathlib import Path
 import psutil
 import xllamacpp
 
-_CONTEXT_TOKENS = 8192
+from keryx.embedded.model.source import CONTEXT_TOKENS
+
 # Holds the prompts of the roles that are not speaking: about 10,000 tokens of the 1.7B model.
 _PROMPT_CACHE_MIB = 2048
 _MOST_THREADS = 8  # Beyond this, memory bandwidth is the limit.
@@ -31,7 +32,7 @@ def serve(gguf: str, name: str, key: str) -> None:
     params.cors_origins = "http://127.0.0.1"
     params.cors_origins_explicit = True
     params.cors_credentials = False
-    params.n_ctx = _CONTEXT_TOKENS
+    params.n_ctx = CONTEXT_TOKENS
     params.n_parallel = 1
     params.n_threads_http = 4
     params.cache_prompt = True

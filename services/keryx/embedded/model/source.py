@@ -9,6 +9,7 @@ from platformdirs import user_cache_path
 
 from keryx.contracts.errors import UsageError
 
+CONTEXT_TOKENS = 8192
 DEFAULT_REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
