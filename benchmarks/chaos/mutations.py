@@ -22,6 +22,11 @@ MUTATIONS = {
             "IF s.state = 'done' THEN",
             "IF s.state = 'done' AND s.token = r.token THEN",
         ),
+        Edit(
+            "commit_steps",
+            "s.state <> 'running' AND (s.state <> 'unknown' OR",
+            "s.state = 'unknown' AND (",
+        ),
         # The key of the successors' rows would otherwise refuse the second commit.
         Edit("finish_step", "s.role, s.priority);", "s.role, s.priority) ON CONFLICT DO NOTHING;"),
         Edit(

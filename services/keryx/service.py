@@ -23,6 +23,7 @@ from keryx.settings import Settings
 from keryx.store.database import Database
 from keryx.store.lease import Lease, new_worker_id
 from keryx.store.schema import migrate
+from keryx.watchdog import Watchdog
 
 if TYPE_CHECKING:
     from keryx.graph.program import Program
@@ -86,6 +87,7 @@ async def serving(
     database = Database(settings, name=id)
     bus = Bus(settings, durable=KEEPER in roles)
     lease = Lease(database, id, roles, offers, settings.lease_seconds)
+    lease.on_tick = Watchdog(settings.stuck_seconds).tick
     async with AsyncExitStack() as connections:
         connections.callback(tracing.flush)
         connections.push_async_callback(database.close)

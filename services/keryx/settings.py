@@ -57,6 +57,9 @@ class Settings(BaseSettings):
     lease_seconds: float = Field(5, ge=1, description="Silence after which a worker is dead.")
     drain_seconds: float = Field(25, ge=0, description="How long steps may finish on SIGTERM.")
     step_timeout: PositiveFloat = Field(86_400, description="Seconds for one attempt.")
+    stuck_seconds: PositiveFloat = Field(
+        900, description="A process whose event loop is blocked for this long exits."
+    )
     max_attempts: PositiveInt = Field(3, description="For a step whose error may pass.")
     retry_seconds: PositiveFloat = Field(1, description="The first retry's delay; it doubles.")
     cache_bytes: int = Field(64 * 2**20, ge=0, description="Job state kept by a worker process.")

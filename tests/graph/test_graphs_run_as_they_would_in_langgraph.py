@@ -92,3 +92,17 @@ async def test_two_writes_to_a_key_without_a_reducer_fail_the_job(client):
 async def test_an_input_that_does_not_fit_fails_the_job(client):
     result = await client.run(graph="loop", input="just text")
     assert result.error.code == "invalid_state"
+
+
+async def test_a_number_too_long_for_json_parsers_comes_out_as_text(fleet, client):
+    result = await client.run(graph="awkward", input={"trail": ["many digits"]})
+    assert (await fleet.topic("results").first(result.id))["output"]["trail"][1] == "1" + "0" * 5000
+
+
+async def test_a_context_that_does_not_fit_is_not_quoted(fleet, client):
+    misfit = await client.run(graph="with_context", context={"pass": "open sesame"})
+    unknown = await client.run(graph="nowhere", context={"pass": "open sesame"})
+
+    assert misfit.error.message.startswith("The job's context does not fit Customer")
+    assert "sesame" not in misfit.error.message
+    assert (await fleet.topic("dlq").first(unknown.id))["payload_base64"] is None

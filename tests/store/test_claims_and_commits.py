@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from keryx import tracing
-from keryx.contracts.messages import Job, Retry
+from keryx.contracts.messages import Cancel, Job, Retry
 from keryx.contracts.views import Offer
 from keryx.settings import Settings
 from keryx.store import jobs, upkeep
@@ -119,3 +119,29 @@ async def test_a_redelivered_retry_does_not_retry_a_second_failure(store, databa
     assert await jobs.decide(database, retry, "offset 7") == "applied"
     await fail(2)
     assert await jobs.decide(database, retry, "offset 7") == "repeat"
+
+
+async def test_a_redelivered_second_cancel_does_not_undo_a_retry(cluster, store, database):
+    cancel, retry = Cancel(type="cancel", id="x"), Retry(type="retry", id="x")
+    for offset, decision in [*enumerate([cancel, cancel, retry])] * 2:
+        await jobs.decide(database, decision, f"offset {offset}")
+    assert cluster.sql("SELECT status FROM jobs WHERE id = 'x'") == [("running",)]
+
+
+async def test_a_statement_that_always_times_out_is_an_error_and_no_outage(database):
+    database.patient = True
+    with pytest.raises(StatementError, match="timeout"):
+        await database.run(b"SET LOCAL statement_timeout = 1; SELECT pg_sleep(5)", None)
+
+
+async def test_large_results_are_read_a_few_at_a_time(store, database):
+    await store.claim([(job, 0) for job in "xyz"], token=1)
+    for job in "xyz":
+        await store.commit(done(job, 0, 1, output=['"', "x" * 5_000_000, '"']))
+    assert len(await upkeep.claim_outbox(database, "result", seconds=60, most=100)) == 2
+
+
+async def test_no_low_job_is_admitted_while_a_normal_one_is_queued(cluster, store, database):
+    normal = [new_job(f"n{n}") for n in range(upkeep.BATCH + 1)]
+    await jobs.accept(database, [replace(new_job("low"), priority=2), *normal])
+    assert "low" not in [start.job_id for start in await upkeep.admit(database, 10_000)]

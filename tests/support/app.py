@@ -86,6 +86,17 @@ async def wire(to: str, gate: str) -> str:
     return f"wired {to}"
 
 
+@tool(timeout=0.3)
+async def two_part(gate: str) -> str:
+    """Do one thing in a thread, then another."""
+    try:
+        await asyncio.to_thread(pass_gate_in_thread, gate)
+    finally:
+        note("first part over")
+    note("second part")
+    return "both done"
+
+
 # A graph whose input lists its steps: {"steps": [{"on": "tool", "name": "a", "gate": "g"}, ...]}.
 # A list among them is run in parallel.
 
@@ -108,7 +119,10 @@ async def perform(step):
     except asyncio.CancelledError:
         note(f"{name} stopped")
         raise
+    if step.get("block"):
+        pass_gate_in_thread("never")
     if step.get("exit"):
+        await asyncio.sleep(step.get("after", 0))
         os._exit(1)
     if "defer_until" in step and not is_open(step["defer_until"]):
         raise DeferSignal(0.05, "Not yet.")
@@ -140,6 +154,7 @@ def script_graph():
         "evaluator": {},
         "tool": {},
         "hurried": {"metadata": {"timeout": 0.2}},
+        "once": {"metadata": {"timeout": 0.2}, "retry_policy": RetryPolicy(max_attempts=1)},
         "stubborn": {
             "retry_policy": RetryPolicy(0.01, max_attempts=5, jitter=False, retry_on=ValueError)
         },
@@ -152,9 +167,37 @@ def script_graph():
     return graph.compile()
 
 
-TOOLS = [lookup, flaky, repeat, pay, pay_quickly, refund, wire]
+def refuse(old, new):
+    raise ConnectionError("the reducer is unwell")
+
+
+class Unmergeable(TypedDict):
+    items: Annotated[list[str], refuse]
+
+
+def unmergeable_graph():
+    def act(state):
+        note("act")
+        return {"items": ["x"]}
+
+    graph = StateGraph(Unmergeable).add_edge(START, "tool")
+    return graph.add_node("tool", act, retry_policy=RetryPolicy(0.01, jitter=False))
+
+
+def deployed(role):
+    """One graph, as three releases of an app have it. In the last, its node is gone."""
+    node = "ask" if role else "other"
+    graph = StateGraph(Script).add_edge(START, "planner").add_edge("planner", node)
+    graph.add_node("planner", lambda state: {})
+    graph.add_node(node, lambda s: {"done": [interrupt("?")]}, metadata={"role": role or "tool"})
+    return App(graphs={"g": graph})
+
+
+with_gpu, without_gpu, without_node = deployed("gpu"), deployed("executor"), deployed(None)
+
+TOOLS = [lookup, flaky, repeat, pay, pay_quickly, refund, wire, two_part]
 
 app = App(
     agents=[Agent("default", tools=TOOLS)],
-    graphs={"script": script_graph(), **GRAPHS},
+    graphs={"script": script_graph(), "unmergeable": unmergeable_graph(), **GRAPHS},
 )

@@ -136,6 +136,7 @@ def awkward():
         "lock": threading.Lock,
         "huge": lambda: "x" * 17 * 2**20,
         "five megabytes": lambda: "x" * 5_000_000,
+        "many digits": lambda: 10**5000,
         "deep": lambda: nested(120),
         "half a character": lambda: "a\ud800b",
     }

@@ -121,25 +121,56 @@ async def test_a_step_that_outlasts_the_lease_runs_once_and_holds_up_no_other(cl
     assert "WARNING" not in worker.log
 
 
-async def test_a_step_that_kills_its_worker_fails_alone(cluster, client):
+async def restart_until_ended(cluster, client, jobs, **settings):
+    async def all_ended():
+        if not cluster.workers[-1].is_alive:
+            cluster.launch("executor,tool", lease_seconds=1, **settings)
+        return all([await client.result(job) for job in jobs])
+
+    await eventually(all_ended)
+
+
+@pytest.mark.parametrize("after", [0, 1.5], ids=["at once", "slowly"])
+async def test_a_step_that_kills_its_worker_fails_alone(cluster, client, after):
     cluster.start_each("keeper", "executor,tool", lease_seconds=1)
     safe = await client.submit(**steps({"name": "safe", "gate_by_attempt": True}))
     unsafe = await client.submit(**steps({"name": "unsafe", "on": "tool", "gate": "never"}))
     await cluster.reaches(safe, "safe")
     await cluster.reaches(unsafe, "unsafe")
-    cluster.open_gate("attempt-3")
-    poison = await client.submit(**steps({"name": "poison", "exit": True}))
+    for attempt in range(4 if after else 3, 9):
+        cluster.open_gate(f"attempt-{attempt}")
+    poison = await client.submit(**steps({"name": "poison", "exit": True, "after": after}))
 
-    async def restart_until_both_end():
-        if not cluster.workers[-1].is_alive:
-            cluster.launch("executor,tool", lease_seconds=1)
-        return await client.result(poison) and await client.result(safe)
+    await restart_until_ended(cluster, client, [poison, safe])
 
-    await eventually(restart_until_both_end)
     assert (await client.result(poison)).error.code == "crash_loop"
-    assert len(cluster.ledger(poison, "poison")) == 3
+    assert len(cluster.ledger(poison, "poison")) <= 6
     assert (await client.result(safe)).status == "completed"
     assert [wait.reason for wait in (await client.wait(unsafe)).waiting] == ["outcome_unknown"]
+
+
+async def test_a_worker_whose_event_loop_is_blocked_for_good_exits(cluster, client):
+    _, blocked = cluster.start_each("keeper", "executor", lease_seconds=1, stuck_seconds=3)
+    await client.submit(**steps({"name": "a", "block": True}))
+
+    await eventually(lambda: not blocked.is_alive)
+    assert "pass_gate_in_thread" in blocked.log
+    await eventually(lambda: cluster.sql("SELECT FROM steps WHERE deaths = 1"), "a rescue")
+
+
+async def test_a_job_waiting_on_a_role_that_a_deploy_removes_goes_on_or_says_why(cluster, client):
+    worker = cluster.start(app="tests.support.app:with_gpu")
+    jobs = [await client.run(graph="g") for _ in range(2)]
+    results = []
+    for job, release in zip(jobs, ("without_gpu", "without_node"), strict=True):
+        worker.kill()
+        worker = cluster.start(app=f"tests.support.app:{release}")
+        await client.resume(job.id, "yes")
+        results.append(await client.wait(job.id))
+
+    assert results[0].output == {"done": ["yes"], "at": 0}
+    assert results[1].error.code == "graph_changed"
+    assert "'ask'" in results[1].error.message
 
 
 async def test_sigterm_lets_a_step_longer_than_the_lease_finish(cluster, client):

@@ -137,3 +137,41 @@ async def test_retrying_a_job_that_was_cancelled_in_an_effect_asks_first(fleet, 
 
     await client.retry(job)
     assert [wait.reason for wait in (await client.wait(job)).waiting] == ["outcome_unknown"]
+
+
+async def test_cancel_and_retry_do_not_hide_that_the_first_call_is_alive(fleet, client):
+    job = await client.submit(objective([("pay", {"to": "ada", "gate": "hanging"})]))
+    await fleet.reaches(job, "pay ada")
+    await client.cancel(job)
+    await fleet.topic("results").first(job, status="cancelled")
+    await client.retry(job)
+
+    with pytest.raises(RefusedError, match="may still be running"):
+        await client.resume(job, {"action": "retry"})
+    fleet.open_gate("hanging")
+    alive = "SELECT FROM steps WHERE job_id = %s AND state = 'unknown' AND token IS NOT NULL"
+    await eventually(lambda: not fleet.sql(alive, job))
+
+
+async def test_a_call_left_running_for_its_late_result_is_stopped_by_a_cancel(fleet, client):
+    waiting = await client.run(objective([("two_part", {"gate": "never"})]))
+    await client.cancel(waiting.id)
+
+    await fleet.reaches(waiting.id, "first part over")
+    assert fleet.ledger(waiting.id, "second part") == []
+
+
+async def test_a_reducers_error_does_not_repeat_the_effect_before_it(fleet, client):
+    result = await client.run(graph="unmergeable")
+    assert (result.error.code, len(fleet.ledger(result.id))) == ("invalid_state", 1)
+    assert [effect.status for effect in result.effects] == ["completed"]
+
+
+async def test_a_late_result_for_one_of_two_waits_publishes_the_other_alone(fleet, client):
+    calls = [("pay_quickly", {"to": "ada", "gate": "one-of-two"}), ("refund", {"to": "bob"})]
+    waiting = await client.run(objective(calls))
+    assert len(waiting.waiting) == 2
+    fleet.open_gate("one-of-two")
+
+    later = await fleet.topic("results").first(waiting.id, sequence=2)
+    assert [wait["reason"] for wait in later["waiting"]] == ["approval"]

@@ -17,6 +17,7 @@ from tests.support.script import objective, steps
         ({"raise": "ValueError", "on": "stubborn"}, 5, "node_error"),
         ({"raise": "ConnectionError", "on": "stubborn"}, 1, "node_error"),
         ({"gate": "never", "on": "hurried"}, 3, "timeout"),
+        ({"gate": "never", "on": "once"}, 1, "timeout"),
     ],
 )
 async def test_a_step_is_tried_as_often_as_its_error_deserves(fleet, client, step, attempts, code):

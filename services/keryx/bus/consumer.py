@@ -49,7 +49,7 @@ class Subscription:
         self._lock = threading.Lock()
         self._finished: dict[tuple[str, int], int] = {}
         self._unfinished_bytes: Counter[str] = Counter()
-        self._paused: set[str] = set()
+        self._paused: set[tuple[str, int]] = set()  # a partition stays paused through a rebalance
         self._expected: dict[tuple[str, int], int] = {}
         self._stopping = threading.Event()
         self._topics = bus.topics.consumed_by(role)
@@ -191,11 +191,14 @@ class Subscription:
         with self._lock:
             full = {t for t, n in self._unfinished_bytes.items() if n > _MOST_UNFINISHED_BYTES}
         if full or self._paused:
-            assigned = self._consumer.assignment()
+            assigned = {(p.topic, p.partition) for p in self._consumer.assignment()}
+            pausing = {place for place in assigned if place[0] in full}
+            resuming = (assigned & self._paused) - pausing
+            self._paused |= pausing
             with contextlib.suppress(KafkaException):
-                self._consumer.pause([p for p in assigned if p.topic in full])
-                self._consumer.resume([p for p in assigned if p.topic in self._paused - full])
-            self._paused = full
+                self._consumer.pause([TopicPartition(*place) for place in pausing])
+                self._consumer.resume([TopicPartition(*place) for place in resuming])
+                self._paused -= resuming
 
     def _tell_loop(self, callback: Callable[[Any], None], argument: Any) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed

@@ -1,6 +1,7 @@
 """JSON for the outside world. Writing never fails, so neither does recording a failure."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,14 +9,18 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 _DEEPEST = 100
+_UNREADABLE_NUMBER = re.compile(r"(?<!\d)\d{4000}")  # JSON parsers refuse not much more
 
 
 def dumps(value: Any) -> str:
     """Models and dataclasses become objects, bytes base64, NaN null, anything else its repr."""
     try:
-        return _write(value)
+        text = _write(value)
+        if len(text) < 4000 or not _UNREADABLE_NUMBER.search(text):
+            return text
     except ValueError:  # half a surrogate pair, or a cycle
-        return _write(_repaired(value, ()))
+        pass
+    return _write(_repaired(value, ()))
 
 
 def whole_characters(text: str) -> str:
@@ -58,7 +63,7 @@ def _repaired(value: Any, ancestors: tuple[int, ...]) -> Any:
     if isinstance(value, list | tuple | set | frozenset):
         return [_repaired(item, ancestors) for item in value]
     try:
-        _write(value)
+        text = _write(value)
     except ValueError:
         return whole_characters(repr(value))
-    return value
+    return text if isinstance(value, int) and _UNREADABLE_NUMBER.search(text) else value

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from datetime import datetime
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -21,10 +22,11 @@ Priority = Literal["high", "normal", "low"]
 PRIORITIES: tuple[Priority, ...] = ("high", "normal", "low")  # stored as the index
 WaitReason = Literal["interrupt", "approval", "outcome_unknown", "guard"]
 DEFAULT_AGENT = "default"
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def _printable(text: str) -> str:
-    if any(ord(character) < 32 or 127 <= ord(character) < 160 for character in text):
+    if _CONTROL.search(text):
         raise ValueError("must not hold control characters")
     return text
 

@@ -19,6 +19,7 @@ from langgraph.pregel._retry import _should_retry_on
 from langgraph.pregel.main import _coerce_context
 from langgraph.runtime import Runtime
 from langgraph.types import PregelExecutableTask, RetryPolicy
+from pydantic import ValidationError
 
 from keryx.contracts.encoding import nests_deeper_than
 from keryx.graph.codec import UnstorableError, encode
@@ -137,11 +138,22 @@ class _PrivateChannels(Mapping[str, Channel]):
         return len(self._shared)
 
 
+def _typed_context(schema: Any, context: dict[str, Any]) -> Any:
+    """The errors that this may raise quote the context, which can hold credentials."""
+    try:
+        return _coerce_context(schema, context or None)
+    except ValidationError as error:
+        cause = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['type']}" for e in error.errors())
+    except Exception as error:
+        cause = f"{type(error).__name__}, given the keys {', '.join(context)}"
+    raise StepError("invalid_state", f"The job's context does not fit {schema.__name__}: {cause}.")
+
+
 def _prepare(state: GraphState, path: tuple[Any, ...], step: int) -> PregelExecutableTask | None:
     program, job = state.program, state.job
     graph = program.graph
     context = isolated(job.context)
-    runtime = Runtime(context=_coerce_context(graph.context_schema, context or None))
+    runtime = Runtime(context=_typed_context(graph.context_schema, context))
     configurable = {
         # A sender must not reach LangGraph's own switches.
         **{k: v for k, v in context.items() if not k.startswith(("__", "checkpoint_"))},

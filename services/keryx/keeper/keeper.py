@@ -53,9 +53,9 @@ class Duty:
             async with self.turn:
                 while await self._work():
                     pass
-        except KeryxError as problem:  # one duty's trouble must not stop the others
+        except Exception as problem:  # one duty's trouble must not stop the others
             if str(problem) != self._last_problem:
-                log.error("%s", problem)
+                log.error("%s", problem, exc_info=not isinstance(problem, KeryxError))
             self._last_problem = str(problem)
 
 

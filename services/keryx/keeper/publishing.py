@@ -13,7 +13,6 @@ from keryx.store import upkeep
 from keryx.store.database import Database
 from keryx.store.upkeep import OutboxKind, Outgoing
 
-# Results may be megabytes each, so fewer are read at once.
 _BATCH: dict[OutboxKind, int] = {"result": 100, "events": 500, "letter": 50}
 _SMALLEST_LIMIT = 4096
 

@@ -17,8 +17,9 @@ from keryx.store.statements import named_queries
 _CONNECTIONS = 4
 _LONGEST_BACKOFF = 1.0  # well under a lease
 # Connection trouble, lack of resources, shutdown, I/O errors, and a primary turned standby.
-_OUTAGE_STATES = ("08", "28", "3D", "53", "57", "58", "25006")
+_OUTAGE_STATES = ("08", "28", "3D", "53", "57P", "58", "25006")
 _CONFLICT_STATES = ("40", "55P03")  # a deadlock or a lock timeout: simply try again
+_CANCELLED = "57014"  # perhaps by a statement_timeout, which it would then always meet
 _NO_LEASE = "KX001"
 
 
@@ -66,7 +67,9 @@ class Database:
                 state = error.sqlstate or ""
                 if state == _NO_LEASE:
                     raise NoLeaseError(str(error)) from None
-                if not state.startswith(_CONFLICT_STATES):
+                if not (
+                    state.startswith(_CONFLICT_STATES) or (state == _CANCELLED and failures < 3)
+                ):
                     if not is_outage(error):
                         raise StatementError(f"Postgres refused: {first_line(error)}") from None
                     await self.close()  # the idle connections are as dead as this one

@@ -49,6 +49,7 @@ class Lease:
         self.claims: Counter[str] = Counter(from_kafka=0, from_postgres=0)
         # Called on the event loop with when the beat began, and the steps held in its name.
         self.on_beat: Callable[[float, list[Holding]], None] = lambda began, holdings: None
+        self.on_tick: Callable[[float], None] = lambda seconds: None  # in the lease's own thread
         self._database = database
         self._offers = offers
         targets = [offer.target for offer in offers]
@@ -75,6 +76,7 @@ class Lease:
 
     def _run(self, loop: asyncio.AbstractEventLoop) -> None:
         while not self._stopping.wait(self.seconds / _BEATS_PER_LEASE):
+            self.on_tick(self.seconds / _BEATS_PER_LEASE)
             began = time.monotonic()
             try:
                 holdings = self._beat()

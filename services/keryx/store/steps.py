@@ -47,7 +47,14 @@ class Overdue(NamedTuple):
     job_id: str
     seq: int
     priority: int
-    crashes: int | None  # set on a suspect, which must run alone
+    is_prime_suspect: bool | None  # None: it is no suspect at all
+
+
+class Watch(NamedTuple):
+    """If a suspect's worker dies within the seconds, the stake is added to its blame."""
+
+    seconds: float
+    stake: int
 
 
 class LogEntry(NamedTuple):
@@ -108,12 +115,18 @@ class StepStore:
         self._marks = Batcher(self._mark_batch)
 
     async def claim(
-        self, steps: Sequence[tuple[str, int]], token: int, alone_seconds: float | None = None
+        self, steps: Sequence[tuple[str, int]], token: int, watch: Watch | None = None
     ) -> list[Claim]:
         """Those of the steps that were ready. Repeating it with the token gives the same."""
         wanted = dumps([{"job": job, "seq": seq} for job, seq in steps])
+        seconds, stake = watch or (None, None)
         rows = await self._database.column(
-            "claim_steps", worker=self._worker, token=token, wanted=wanted, alone=alone_seconds
+            "claim_steps",
+            worker=self._worker,
+            token=token,
+            wanted=wanted,
+            seconds=seconds,
+            stake=stake,
         )
         return [Claim(*row) for row in rows]
 

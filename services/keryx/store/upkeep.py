@@ -46,6 +46,7 @@ async def rescue(database: Database, keeper: str) -> list[Rescue]:
 
 async def fail_unknown_jobs(database: Database, keeper: str, grace: float) -> int:
     await database.rows("review_offers", keeper=keeper)
+    await database.rows("adopt_stranded_steps", keeper=keeper, most=BATCH)
     return int(await database.value("fail_unknown_jobs", grace=grace, most=BATCH))
 
 

@@ -6,12 +6,14 @@ import uuid
 from concurrent.futures import Future
 from typing import Any, Literal
 
+from langgraph.types import RetryPolicy
 from opentelemetry import trace
 
 from keryx.clock import Alarm, awake
 from keryx.contracts.encoding import dumps
 from keryx.graph.isolation import isolated
 from keryx.graph.state import GraphState
+from keryx.graph.task import NodeTask
 from keryx.redaction import redact
 from keryx.runtime import Answer, RunningStep, StepSignal, running_step
 from keryx.settings import Settings
@@ -42,6 +44,7 @@ class Attempt:
         self._calls: list[Future[Any]] = []
         self._body: asyncio.Task[Outcome | None] | None = None
         self._timeout = settings.step_timeout
+        self._policy: RetryPolicy | None = None
         self._alarms: dict[Interruption, Alarm] = {}
         self._ended: asyncio.Future[Interruption | None] = (
             asyncio.get_running_loop().create_future()
@@ -59,6 +62,8 @@ class Attempt:
     def interrupt(self, why: Interruption | None) -> None:
         if not self._ended.done():
             self._ended.set_result(why)
+        elif why == "lost" and self._body:  # it was left running for its late result
+            self._body.cancel()
 
     async def run(self, state: GraphState, span: trace.Span) -> Outcome | None:
         """None: it was cut short, and whether it may run again is for Postgres to say."""
@@ -82,7 +87,7 @@ class Attempt:
             return Fail("budget_exceeded", str(over_budget("seconds")))
         if why == "timeout" and not self.effect_began:
             message = f"Node {self.claim.node!r} did not finish within {self._timeout:g} s."
-            return Fail("timeout", message, retryable=True)
+            return Fail("timeout", message, retryable=True, policy=self._policy)
         return None
 
     async def late_outcome(self) -> Outcome | None:
@@ -121,9 +126,9 @@ class Attempt:
         calls_in_threads.set(self._calls)
         try:
             if not span.is_recording():
-                return await run_step(state, claim, self.step, self._set_timeout)
+                return await run_step(state, claim, self.step, self._take_limits)
             with trace.use_span(span, record_exception=False, set_status_on_exception=False):
-                return await run_step(state, claim, self.step, self._set_timeout)
+                return await run_step(state, claim, self.step, self._take_limits)
         except _FencedSignal:
             return None
 
@@ -140,6 +145,11 @@ class Attempt:
             budget.cancel()  # a known outcome is worth the overrun
         if timeout is not None:
             self._set_timeout(timeout)
+
+    def _take_limits(self, task: NodeTask) -> None:
+        self._policy = next(iter(task.retry_policies), None)
+        if task.timeout:
+            self._set_timeout(task.timeout)
 
     def _set_timeout(self, seconds: float) -> None:
         earlier = self._alarms.get("timeout")

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from keryx.batching import Batcher
 from keryx.contracts.parsing import read_job
 from keryx.graph.program import Program
 from keryx.graph.state import GraphState
@@ -23,7 +24,7 @@ class Cached(NamedTuple):
 
 class StateCache:
     def __init__(self, store: StepStore, programs: Mapping[str, Program], most_bytes: int) -> None:
-        self._store = store
+        self._read_log = Batcher(store.read_logs)
         self._programs = programs
         self._most_bytes = most_bytes
         self._bytes = 0
@@ -44,13 +45,13 @@ class StateCache:
                 stale.append(
                     (siblings, cached if cached and cached.seq < siblings[0].base else None)
                 )
-        if stale:
-            logs = await self._store.read_logs([(s, c.seq if c else None) for s, c in stale])
-            for ((claim, *_), cached), log in zip(stale, logs, strict=True):
-                try:
-                    found[claim.job_id] = log and self._catch_up(claim, cached, log)
-                except Exception as error:  # reducers are the user's code
-                    found[claim.job_id] = error
+        logs = [self._read_log((siblings, c.seq if c else None)) for siblings, c in stale]
+        for ((claim, *_), cached), reply in zip(stale, logs, strict=True):
+            try:
+                log = await reply
+                found[claim.job_id] = log and self._catch_up(claim, cached, log)
+            except Exception as error:  # the log is past reading, or the user's reducer raised
+                found[claim.job_id] = error
         return found
 
     def keep(self, job_id: str, cached: Cached) -> None:

@@ -17,7 +17,9 @@ from keryx.store.steps import Overdue
 
 log = logging.getLogger("keryx")
 
-_MOST_IN_ONE_CLAIM = 128
+# An urgent step waits for the batch ahead of it, so batches shrink while urgent jobs are about.
+_BATCH, _BATCH_BESIDE_URGENT = 32, 8
+_URGENT_SECONDS = 1.0
 _OVERDUE_SECONDS = 2.0
 
 
@@ -38,6 +40,7 @@ class Inbox:
         self._high_overdue, self._high, self._overdue, self._normal = self._queues = tuple(
             deque[Hint]() for _ in range(4)
         )
+        self._urgent_until = 0.0
         self._changed = asyncio.Event()
         self.subscription = Subscription(bus, role, self._receive)
 
@@ -65,9 +68,18 @@ class Inbox:
             await self._changed.wait()
 
     def take(self) -> list[Hint]:
+        """Urgent steps get a claim to themselves."""
+        hints = self._take(self._queues[:2], _BATCH)
+        if hints:
+            self._urgent_until = time.monotonic() + _URGENT_SECONDS
+            return hints
+        is_urgent = time.monotonic() < self._urgent_until
+        return self._take(self._queues[2:], _BATCH_BESIDE_URGENT if is_urgent else _BATCH)
+
+    def _take(self, queues: Sequence[deque[Hint]], most: int) -> list[Hint]:
         hints: list[Hint] = []
-        for queue in self._queues:
-            room = min(self._room(queue), _MOST_IN_ONE_CLAIM) - len(hints)
+        for queue in queues:
+            room = min(self._room(queue), most) - len(hints)
             hints += [queue.popleft() for _ in range(min(room, len(queue)))]
         return hints
 

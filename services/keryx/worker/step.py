@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from typing import Any
 
 from keryx.contracts.encoding import dumps
 from keryx.graph.codec import UnstorableError
@@ -13,16 +12,16 @@ from keryx.runtime import DeferSignal, RunningStep, StepError, WaitSignal
 from keryx.settings import Settings
 from keryx.store.steps import JOIN, Claim
 from keryx.worker.outcomes import Defer, Done, Fail, Outcome, Wait
+from keryx.worker.pieces import in_pieces
 from keryx.worker.retries import may_pass
 
 log = logging.getLogger("keryx")
 
 _FIRST_SNAPSHOT = 32  # supersteps; a shorter log is quicker to fold than a snapshot is to keep
-_SHORTEST_PIECE = 512  # characters
 
 
 async def run_step(
-    state: GraphState, claim: Claim, step: RunningStep, set_timeout: Callable[[float], None]
+    state: GraphState, claim: Claim, step: RunningStep, prepared: Callable[[NodeTask], None]
 ) -> Outcome:
     task = None
     try:
@@ -31,13 +30,13 @@ async def run_step(
         _check_budget(claim)
         resumes = [answer.value for answer in step.answers if answer.reason == "interrupt"]
         task = NodeTask(state, claim.node, claim.send, claim.superstep, resumes)
-        if task.timeout:
-            set_timeout(task.timeout)
+        prepared(task)
         if state.program.nodes[claim.node].idempotent:
             await task.run()
         else:
             await _run_once_only(task, step)
         writes = task.encoded_writes(step.settings)
+        task = None  # the node has done its part, so what fails from here is no reason to repeat it
         if claim.width > 1:
             return Done(writes)
         state = state.folded([(claim.superstep, claim.node, claim.send, writes)])
@@ -107,7 +106,7 @@ def _plan(state: GraphState, claim: Claim, settings: Settings, writes: bytes | N
     if not tasks:
         if state.job.thread is None:
             return Done(writes, output=[dumps(state.output())])
-        return Done(writes, output=_pieces(state.output()), stored_state=state.thread_state())
+        return Done(writes, output=in_pieces(state.output()), stored_state=state.thread_state())
     if len(tasks) > settings.max_parallel_tasks:
         raise StepError(
             "too_many_tasks",
@@ -127,22 +126,3 @@ def _snapshot(state: GraphState, superstep: int) -> bytes | None:
         return state.snapshot()
     except UnstorableError:  # a reducer made it, so every worker can make it again from the log
         return None
-
-
-def _pieces(output: Any) -> list[str]:
-    """The output's JSON, cut after list items so that a thread's next job makes the same cuts."""
-    if not isinstance(output, dict):
-        return [dumps(output)]
-    pieces = ["{"]
-    for place, (key, value) in enumerate(output.items()):
-        pieces.append(f"{',' if place else ''}{dumps(str(key))}:")
-        if not isinstance(value, list):
-            pieces.append(dumps(value))
-            continue
-        pieces.append("[")
-        for index, item in enumerate(value):
-            if len(pieces[-1]) >= _SHORTEST_PIECE:
-                pieces.append("")
-            pieces[-1] += f"{',' if index else ''}{dumps(item)}"
-        pieces.append("]")
-    return [*pieces, "}"]

@@ -18,7 +18,7 @@ from keryx.graph.program import Program
 from keryx.settings import Settings
 from keryx.store.database import Database, NoLeaseError, StatementError
 from keryx.store.lease import Holding, Lease
-from keryx.store.steps import Claim, Committed, Report, StepStore
+from keryx.store.steps import Claim, Committed, Report, StepStore, Watch
 from keryx.worker.attempt import Attempt
 from keryx.worker.cache import Cached, StateCache
 from keryx.worker.inbox import Hint, Inbox
@@ -52,9 +52,8 @@ class Worker:
         self._cache = StateCache(self._store, programs, settings.cache_bytes)
         self._inboxes = [Inbox(bus, role, settings.concurrency) for role in roles]
         self._attempts: dict[tuple[str, int, int], Attempt] = {}
-        self._running: set[asyncio.Task[None]] = set()
-        self._lingering: set[asyncio.Task[object]] = set()
-        self._quarantine = Quarantine(self._running)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._quarantine = Quarantine(lambda: bool(self._attempts or self._claiming))
         self._claiming: set[int] = set()
         self._unclaimed: set[Holding] = set()
         self._beat = asyncio.Event()
@@ -73,17 +72,18 @@ class Worker:
         while not self._is_draining:
             await inbox.wait_for_work()
             await self._quarantine.wait_until_open()
-            if not self._is_draining:
-                await self._claim(inbox, inbox.take())
+            await self._claim(inbox, inbox.take())
 
     async def _claim(
-        self, inbox: Inbox, hints: list[Hint], alone: float | None = None
+        self, inbox: Inbox, hints: list[Hint], watch: Watch | None = None
     ) -> list[asyncio.Task[None]]:
+        if self._is_draining:
+            return []
         hinted = {hint.step: hint for hint in hints if hint.step}
         token = secrets.randbits(63)
         self._claiming.add(token)
         fault_point("before_claim")
-        claims = await self._claim_under_lease(list(hinted), token, alone)
+        claims = await self._claim_under_lease(list(hinted), token, watch)
         fault_point("after_claim")
         # From here the lease covers these steps, so a slow one holds no partition back.
         inbox.subscription.finish(hint.message for hint in hints if hint.message)
@@ -97,10 +97,7 @@ class Worker:
             claim = attempt.claim
             hint = hinted[claim.job_id, claim.seq]
             self._lease.claims["from_kafka" if hint.message else "from_postgres"] += 1
-            task = asyncio.create_task(self._carry(attempt, states[claim.job_id], hint, inbox))
-            task.add_done_callback(self._running.discard)
-            tasks.append(task)
-        self._running.update(tasks)
+            tasks.append(self._spawn(self._carry(attempt, states[claim.job_id], hint, inbox)))
         return tasks
 
     async def _carry(
@@ -119,7 +116,7 @@ class Worker:
                 self._announce(attempt.claim, report, committed, span)
             end_transition(span, attempt, report if committed else None)
             if report.alive and attempt.effect_began and outcome is None:
-                self._linger(self._report_late(attempt))
+                self._spawn(self._report_late(attempt))
                 return
         except Exception:  # the step is then found to be nobody's, and handed back
             log.exception("Job %r, step %d could not be carried", *attempt.claim[:2])
@@ -162,11 +159,11 @@ class Worker:
             self._cache.forget(claim.job_id)
 
     async def _claim_under_lease(
-        self, steps: list[tuple[str, int]], token: int, alone: float | None
+        self, steps: list[tuple[str, int]], token: int, watch: Watch | None
     ) -> list[Claim]:
         while True:
             try:
-                return await self._store.claim(steps, token, alone)
+                return await self._store.claim(steps, token, watch)
             except NoLeaseError:
                 await asyncio.sleep(0.1)  # the next heartbeat renews it
 
@@ -178,10 +175,14 @@ class Worker:
             self._announce(attempt.claim, report, committed, INVALID_SPAN)
         del self._attempts[attempt.claim[:3]]
 
-    def _linger(self, work: Coroutine[None, None, object]) -> None:
+    async def _hand_back(self, holding: Holding) -> None:
+        await self._store.commit(Report(*holding, "release"))
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
-        self._lingering.add(task)
-        task.add_done_callback(self._lingering.discard)
+        self._tasks.add(task)  # the loop itself holds it only weakly
+        task.add_done_callback(self._tasks.discard)
+        return task
 
     async def _look_in_postgres(self) -> None:
         """A ready row is its own outbox: this covers lost events, rescues and slow rebalances."""
@@ -192,12 +193,11 @@ class Worker:
                 found = await self._store.find_overdue(
                     inbox.role, self._targets, inbox.overdue_after, self._settings.concurrency
                 )
-                inbox.replace_overdue([step for step in found if step.crashes is None])
-                for suspect in (step for step in found if step.crashes is not None):
-                    if not self._is_draining:
-                        claim = partial(self._claim, inbox, [Hint(suspect[:2])])
-                        await self._quarantine.run_alone(suspect, claim)
-                        self._beat.set()  # its neighbours are suspects too
+                inbox.replace_overdue([step for step in found if step.is_prime_suspect is None])
+                if found and found[-1].is_prime_suspect is not None and not self._is_draining:
+                    claim = partial(self._claim, inbox, [Hint(found[-1][:2])])
+                    await self._quarantine.run_apart(found[-1], claim)
+                    self._beat.set()  # its neighbours are suspects too
 
     def _compare_holdings(self, began: float, holdings: list[Holding]) -> None:
         """Stops what was cancelled or rescued, and hands back what is ours only on paper."""
@@ -211,7 +211,7 @@ class Worker:
             if holding not in self._attempts and holding.token not in self._claiming
         }
         for holding in unclaimed & self._unclaimed:  # once could be a commit in between
-            self._linger(self._store.commit(Report(*holding, "release")))
+            self._spawn(self._hand_back(holding))
         self._unclaimed = unclaimed
         self._beat.set()
 

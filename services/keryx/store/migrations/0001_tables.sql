@@ -61,10 +61,13 @@ CREATE TABLE steps (
     worker text COLLATE "C",
     token bigint,  -- the fence
     failures int NOT NULL DEFAULT 0,
-    crashes int NOT NULL DEFAULT 0,
+    crashes int NOT NULL DEFAULT 0,  -- leases that ran out under it
+    deaths int NOT NULL DEFAULT 0,  -- those of them in which the process was gone, not paused
+    blame int NOT NULL DEFAULT 0,
     deferrals int NOT NULL DEFAULT 0,
     answered boolean NOT NULL DEFAULT false,
-    alone_until timestamptz,  -- a worker that dies before then died of this step
+    watched_until timestamptz,  -- if its worker dies before then, stake is added to blame
+    stake int,
     effect text,  -- unknown (from its start), completed, rejected, failed
     tool text,
     arguments json,
@@ -158,6 +161,7 @@ CREATE TABLE outbox (
     job_id text COLLATE "C",
     ref bigint,  -- the row of events or dead_letters
     body json,
+    bytes int NOT NULL DEFAULT 0,  -- of a result
     trace json,
     tries int NOT NULL DEFAULT 0,
     due_at timestamptz NOT NULL DEFAULT now()

@@ -1,5 +1,6 @@
 -- name: claim_steps
-SELECT claim FROM {schema}.claim_steps(%(worker)s, %(token)s, %(wanted)s::jsonb, %(alone)s);
+SELECT claim FROM {schema}.claim_steps(%(worker)s, %(token)s, %(wanted)s::jsonb,
+    %(seconds)s, %(stake)s);
 
 -- name: read_logs
 SELECT * FROM {schema}.read_logs(%(wanted)s::jsonb);
@@ -16,16 +17,16 @@ SELECT * FROM {schema}.mark_effects(%(marks)s::jsonb);
 SELECT * FROM {schema}.commit_steps(%(reports)s::jsonb, %(writes)b::bytea[], %(states)b::bytea[]);
 
 -- name: find_overdue
-(SELECT s.job_id, s.seq, s.priority, NULL::int AS crashes FROM {schema}.steps s
+(SELECT s.job_id, s.seq, s.priority, NULL::boolean AS is_prime_suspect FROM {schema}.steps s
 WHERE s.state = 'ready' AND s.role = %(role)s AND s.priority IN (0, 1, 2)
     AND s.due_at < now() - make_interval(secs => %(seconds)s)
     AND (SELECT target FROM {schema}.jobs WHERE id = s.job_id) = ANY (%(targets)s)
 ORDER BY s.priority, s.due_at LIMIT %(most)s)
 UNION ALL
-(SELECT s.job_id, s.seq, s.priority, s.crashes FROM {schema}.steps s
+(SELECT s.job_id, s.seq, s.priority, s.blame > 0 OR s.deaths > 3 FROM {schema}.steps s
 WHERE s.state = 'suspect' AND s.role = %(role)s
     AND (SELECT target FROM {schema}.jobs WHERE id = s.job_id) = ANY (%(targets)s)
-ORDER BY s.crashes, random() LIMIT 1);
+ORDER BY s.blame DESC, random() LIMIT 1);
 
 -- name: heartbeat
 WITH beat AS (
@@ -80,6 +81,9 @@ SELECT * FROM {schema}.rescue_steps(%(keeper)s, %(most)s);
 
 -- name: review_offers
 SELECT {schema}.review_offers(%(keeper)s);
+
+-- name: adopt_stranded_steps
+SELECT {schema}.adopt_stranded_steps(%(keeper)s, %(most)s);
 
 -- name: claim_outbox
 SELECT * FROM {schema}.claim_outbox(%(kind)s, %(seconds)s, %(most)s);

@@ -87,10 +87,10 @@ BEGIN
     WHERE job_id = j.id AND kind = 'failed_job' AND redriven_at IS NULL;
     FOR s IN SELECT * FROM steps WHERE job_id = j.id AND state IN ('failed', 'cancelled') LOOP
         IF s.effect IN ('unknown', 'completed') THEN  -- it ran, or may have, and left no result
-            PERFORM open_unknown_wait(s, NULL);
+            PERFORM open_unknown_wait(s, s.token);
         ELSE
             UPDATE steps SET state = 'scheduled', due_at = now(), effect = NULL, ended_at = NULL,
-                failures = 0, crashes = 0, deferrals = 0
+                token = NULL, failures = 0, crashes = 0, deaths = 0, blame = 0, deferrals = 0
             WHERE job_id = s.job_id AND seq = s.seq;
         END IF;
     END LOOP;
@@ -125,7 +125,8 @@ BEGIN
             WHEN 'cancel' THEN cancel_job(j)
             ELSE retry_job(j) END;
     END IF;
-    IF verdict IN ('applied', 'kept') THEN
+    -- A second cancel is recorded too, or its redelivery could undo a later retry.
+    IF verdict IN ('applied', 'kept') OR verdict = 'repeat' AND _type = 'cancel' THEN
         INSERT INTO decisions (job_id, type, wait_id, decided_by, note, source)
         VALUES (_job, _type, _wait, _by, _note, _source);
     END IF;

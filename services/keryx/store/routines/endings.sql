@@ -1,4 +1,6 @@
 -- How a job comes to wait or end. Callers hold the job's row lock.
+-- A step whose effect began keeps its token until its worker reports that the call has stopped.
+-- That lets a late result count, and tells a person who wants a retry that the call may be alive.
 
 CREATE OR REPLACE FUNCTION failure(code text, message text) RETURNS json
 LANGUAGE sql STABLE AS $$ SELECT json_build_object('code', code, 'message', message) $$;
@@ -51,6 +53,7 @@ CREATE OR REPLACE FUNCTION conclude(_job text, _status text) RETURNS void
 LANGUAGE plpgsql {settings} AS $$
 DECLARE
     j jobs;
+    result json;
 BEGIN
     UPDATE jobs SET
         status = _status,
@@ -59,7 +62,9 @@ BEGIN
         running_since = NULL,
         ended_at = CASE WHEN _status <> 'waiting' THEN clock_timestamp() END
     WHERE id = _job RETURNING * INTO j;
-    INSERT INTO outbox (kind, job_id, body, trace) VALUES ('result', _job, result_of(j),
+    result := result_of(j);
+    INSERT INTO outbox (kind, job_id, body, bytes, trace)
+    VALUES ('result', _job, result, octet_length(result::text),
         json_build_object(
             'traceparent', j.traceparent, 'parent_span', j.parent_span, 'target', j.target,
             'started', extract(epoch FROM j.started_at), 'ended', extract(epoch FROM j.ended_at)));
@@ -107,9 +112,11 @@ BEGIN
     ELSIF j.error IS NOT NULL THEN
         IF NOT EXISTS (SELECT FROM steps WHERE job_id = _job AND state = 'running') THEN
             PERFORM conclude(_job, 'failed');
-            -- A job that never started is in effect an unusable message, so its bytes go too.
-            PERFORM add_letter('failed_job', _job, j.error,
-                CASE WHEN j.status = 'queued' THEN convert_to(j.request::text, 'UTF8') END, NULL);
+            -- A job that never started is in effect an unusable message, so its bytes go too,
+            -- unless they may hold credentials.
+            PERFORM add_letter('failed_job', _job, j.error, CASE
+                WHEN j.status = 'queued' AND j.request::text NOT LIKE '%"context"%'
+                THEN convert_to(j.request::text, 'UTF8') END, NULL);
         END IF;
     ELSIF j.open_waits > 0 AND j.open_waits = j.pending THEN
         IF j.status = 'running' THEN
@@ -123,7 +130,8 @@ END $$;
 CREATE OR REPLACE FUNCTION stop_steps(_job text, _spare_effects boolean) RETURNS void
 LANGUAGE plpgsql {settings} AS $$
 BEGIN
-    UPDATE steps SET state = 'cancelled', token = NULL, ended_at = now()
+    UPDATE steps SET state = 'cancelled', ended_at = now(),
+        token = CASE WHEN effect = 'unknown' THEN token END
     WHERE job_id = _job AND state NOT IN ('done', 'failed', 'cancelled')
         AND NOT (_spare_effects AND state = 'running' AND effect IS NOT NULL);
     UPDATE waits SET closed_at = now() WHERE job_id = _job AND closed_at IS NULL;
@@ -142,8 +150,8 @@ END $$;
 CREATE OR REPLACE FUNCTION fail_step(s steps, _code text, _message text) RETURNS void
 LANGUAGE plpgsql {settings} AS $$
 BEGIN
-    UPDATE steps SET state = 'failed', token = NULL, error = failure(_code, _message),
-        ended_at = now()
+    UPDATE steps SET state = 'failed', error = failure(_code, _message), ended_at = now(),
+        token = CASE WHEN effect = 'unknown' THEN token END
     WHERE job_id = s.job_id AND seq = s.seq;
     PERFORM add_error_event(s, _code, _message);
     PERFORM fail_job(s.job_id, failure(_code, _message));
@@ -188,7 +196,6 @@ BEGIN
         json_build_object('schema_version', '1.0', 'id', _job, 'wait', wait_json(w)));
 END $$;
 
--- The step keeps its token while its attempt may be alive, so that a late result still counts.
 CREATE OR REPLACE FUNCTION open_unknown_wait(s steps, _token bigint) RETURNS void
 LANGUAGE plpgsql {settings} AS $$
 BEGIN

@@ -77,6 +77,7 @@ DECLARE
     active int;
     active_high int;
     room int;
+    admitted int;
 BEGIN
     FOR o IN SELECT * FROM offers
         WHERE withdrawn_at IS NULL
@@ -92,6 +93,7 @@ BEGIN
                 WHEN 1 THEN places - active
                 ELSE places - places / 10 - active END;
             CONTINUE WHEN room <= 0;
+            admitted := 0;
             FOR j IN SELECT id, thread, traceparent FROM jobs q
                 WHERE status = 'queued' AND target = o.target AND priority = lane
                     AND (thread IS NULL OR NOT EXISTS (
@@ -109,9 +111,11 @@ BEGIN
                     INSERT INTO snapshots
                     SELECT j.id, -1, state FROM threads WHERE (target, name) = (o.target, j.thread);
                 END IF;
-                active := active + 1;
+                admitted := admitted + 1;
                 RETURN NEXT (j.id::text, 0, o.entry_role, lane, j.traceparent)::announcement;
             END LOOP;
+            EXIT WHEN admitted = _most;  -- this lane may have more, and goes first next time too
+            active := active + admitted;
         END LOOP;
     END LOOP;
 END $$;

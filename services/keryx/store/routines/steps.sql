@@ -2,8 +2,9 @@
 -- Rows are found by primary key alone and checked afterwards, so that no plan can pick an
 -- index on state and scan the backlog.
 
-CREATE OR REPLACE FUNCTION claim_steps(_worker text, _token bigint, _wanted jsonb, _alone float8)
-RETURNS TABLE (claim json) LANGUAGE plpgsql {settings} AS $$
+CREATE OR REPLACE FUNCTION claim_steps(
+    _worker text, _token bigint, _wanted jsonb, _watch_seconds float8, _stake int
+) RETURNS TABLE (claim json) LANGUAGE plpgsql {settings} AS $$
 DECLARE
     w workers;
     wanted record;
@@ -25,9 +26,10 @@ BEGIN
             max_seconds - active_seconds - extract(epoch FROM now() - running_since) AS seconds_left
         INTO j FROM jobs WHERE id = s.job_id;
         CONTINUE WHEN j.target <> ALL (w.targets);
-        IF s.state = (CASE WHEN _alone IS NULL THEN 'ready' ELSE 'suspect' END) THEN
+        IF s.state = (CASE WHEN _stake IS NULL THEN 'ready' ELSE 'suspect' END) THEN
             UPDATE steps SET state = 'running', worker = _worker, token = _token,
-                started_at = now(), alone_until = now() + make_interval(secs => _alone)
+                started_at = now(), stake = _stake,
+                watched_until = now() + make_interval(secs => _watch_seconds)
             WHERE job_id = s.job_id AND seq = s.seq;
         ELSIF s.state <> 'running' OR s.token <> _token THEN
             CONTINUE;
@@ -84,7 +86,7 @@ BEGIN
         ORDER BY job COLLATE "C", seq
     LOOP
         UPDATE steps SET effect = 'unknown', tool = m.tool, arguments = m.arguments::json
-        WHERE job_id = m.job AND seq = m.seq AND token = m.token;
+        WHERE job_id = m.job AND seq = m.seq AND token = m.token AND ended_at IS NULL;
         IF FOUND THEN
             RETURN NEXT m.n;
         END IF;
@@ -105,15 +107,16 @@ BEGIN
     IF s.state = 'unknown' THEN
         UPDATE waits SET closed_at = now()
         WHERE job_id = s.job_id AND seq = s.seq AND closed_at IS NULL;
+        UPDATE jobs SET open_waits = open_waits - 1 WHERE id = s.job_id;
+        PERFORM settle_job(s.job_id);
     END IF;
     UPDATE jobs SET
         pending = CASE WHEN s.width = 1 THEN width ELSE pending - 1 END,
-        open_waits = open_waits - (s.state = 'unknown')::int,
         steps = steps + r.counted::int,
         input_tokens = input_tokens + r.input_tokens,
         output_tokens = output_tokens + r.output_tokens
     WHERE id = s.job_id
-    RETURNING pending, open_waits > 0 OR error IS NOT NULL OR status <> 'running' AS unsettled
+    RETURNING pending, open_waits > 0 OR error IS NOT NULL AS unsettled
     INTO j;
 
     IF s.width > 1 AND j.pending = 0 THEN
@@ -155,7 +158,7 @@ BEGIN
         state = CASE WHEN failing AND next_state <> 'failed' THEN 'cancelled' ELSE next_state END,
         due_at = CASE WHEN r.outcome = 'release' THEN '-infinity'
             ELSE now() + make_interval(secs => coalesce(r.delay, 0)) END,
-        token = NULL,
+        token = CASE WHEN r.alive AND r.outcome = 'release' AND effect = 'unknown' THEN token END,
         failures = failures + (r.outcome = 'retry')::int,
         deferrals = deferrals + (r.outcome = 'defer')::int,
         -- To ask a question or to be retried, on the author's word, is to be run again.
@@ -196,7 +199,7 @@ BEGIN
                 SELECT FROM steps WHERE job_id = s.job_id AND seq = s.base + s.width + 1);
             RETURN NEXT;
             CONTINUE;
-        ELSIF s.state = 'unknown' AND r.outcome <> 'done' THEN
+        ELSIF s.state <> 'running' AND (s.state <> 'unknown' OR r.outcome <> 'done') THEN
             UPDATE steps SET token = NULL WHERE job_id = s.job_id AND seq = s.seq AND NOT r.alive;
             CONTINUE;
         END IF;

@@ -27,6 +27,7 @@ DECLARE
     orphan record;
     s steps;
     failing boolean;
+    died boolean;
 BEGIN
     FOR orphan IN SELECT held.job_id, held.seq, held.token, w.beat_at
         FROM (SELECT DISTINCT worker FROM steps WHERE state IN ('running', 'unknown')) owner
@@ -44,18 +45,24 @@ BEGIN
 
         PERFORM add_error_event(s, 'worker_lost',
             format('Worker %s stopped answering while it ran this step.', s.worker));
-        UPDATE steps SET token = NULL, crashes = crashes + 1, due_at = '-infinity', state = CASE
-            WHEN failing THEN 'cancelled' WHEN crashes > 0 THEN 'suspect' ELSE 'ready' END
-        WHERE job_id = s.job_id AND seq = s.seq;
+        -- A pause is not the step's doing, unless it keeps happening, as when it holds the GIL.
+        died := NOT attempt_may_be_alive(s) OR s.crashes >= 8;
+        UPDATE steps SET crashes = crashes + 1, deaths = deaths + died::int, due_at = '-infinity',
+            token = CASE WHEN effect = 'unknown' THEN token END,
+            blame = blame + CASE WHEN died AND watched_until > orphan.beat_at THEN stake ELSE 0 END,
+            state = CASE WHEN failing THEN 'cancelled'
+                WHEN deaths + died::int >= 2 THEN 'suspect' ELSE 'ready' END,
+            ended_at = CASE WHEN failing THEN now() END
+        WHERE job_id = s.job_id AND seq = s.seq RETURNING * INTO s;
         IF failing THEN
             NULL;
         ELSIF s.effect = 'unknown' THEN
             PERFORM open_unknown_wait(s, s.token);
-        ELSIF s.alone_until > orphan.beat_at THEN
+        ELSIF s.blame >= 3 THEN  -- worker/quarantine.py sets the stakes
             PERFORM fail_step(s, 'crash_loop', format(
-                'Step %s (%s) lost its worker %s times, the last while it ran alone. Find what '
+                'Step %s (%s) lost its worker %s times, also when it was set apart. Find what '
                 'ends the process, such as running out of memory, then retry the job.',
-                s.seq, s.node, s.crashes + 1));
+                s.seq, s.node, s.crashes));
         END IF;
         PERFORM settle_job(s.job_id);
         SELECT x.job_id, x.seq, x.role, x.priority, x.node, x.worker, x.state,
@@ -82,6 +89,25 @@ CREATE OR REPLACE FUNCTION review_offers(_keeper text) RETURNS void LANGUAGE sql
         AND NOT EXISTS (SELECT FROM steps WHERE worker = w.id AND state IN ('running', 'unknown'));
 $$;
 
+-- A deploy can take a role away. Any worker of the app can then run the node, or say that it is gone.
+CREATE OR REPLACE FUNCTION adopt_stranded_steps(_keeper text, _most int) RETURNS void
+LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    wanted text := '';
+BEGIN
+    LOOP  -- over the distinct roles of ready steps, without reading the backlog
+        SELECT min(role) INTO wanted FROM steps WHERE state = 'ready' AND role > wanted;
+        EXIT WHEN wanted IS NULL OR NOT may_judge(_keeper, NULL);
+        CONTINUE WHEN EXISTS (SELECT FROM offers WHERE wanted = ANY (roles))
+            OR EXISTS (SELECT FROM workers WHERE wanted = ANY (roles) AND beat_at + lease > now());
+        UPDATE steps s SET role = o.entry_role
+        FROM (SELECT job_id, seq FROM steps WHERE state = 'ready' AND role = wanted
+            LIMIT _most FOR UPDATE SKIP LOCKED) stranded
+        JOIN jobs j ON j.id = stranded.job_id JOIN offers o USING (target)
+        WHERE (s.job_id, s.seq) = (stranded.job_id, stranded.seq);
+    END LOOP;
+END $$;
+
 CREATE OR REPLACE FUNCTION letter_json(d dead_letters, _most_bytes int) RETURNS json
 LANGUAGE sql STABLE AS $$
     SELECT json_build_object(
@@ -96,8 +122,11 @@ $$;
 CREATE OR REPLACE FUNCTION claim_outbox(_kind text, _seconds float8, _most int)
 RETURNS SETOF bigint LANGUAGE sql {settings} AS $$
     UPDATE outbox SET due_at = now() + make_interval(secs => _seconds), tries = tries + 1
-    WHERE id = ANY (ARRAY(SELECT id FROM outbox WHERE kind = _kind AND due_at <= now()
-        ORDER BY due_at, id LIMIT _most FOR UPDATE SKIP LOCKED))
+    WHERE id = ANY (ARRAY(SELECT id FROM (
+        SELECT id, sum(bytes) OVER (ORDER BY id) - bytes AS bytes_before FROM (
+            SELECT id, bytes FROM outbox WHERE kind = _kind AND due_at <= now()
+            ORDER BY due_at, id LIMIT _most FOR UPDATE SKIP LOCKED) locked) counted
+        WHERE bytes_before < 8 * 2 ^ 20))
     RETURNING id
 $$;
 
