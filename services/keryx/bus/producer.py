@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import re
 import threading
 import time
 from collections.abc import Iterable, Sequence
@@ -155,7 +156,8 @@ class Bus:
 
     def note_error(self, error: KafkaError) -> None:
         if error.code() not in _CONNECTION_ERRORS:
-            self.warn(f"Kafka reports: {redact(error.str())}")
+            by_topic = re.sub(r" \[\d+\]", "", error.str())  # not once for each partition
+            self.warn(f"Kafka reports: {redact(by_topic)}")
             return
         self._in_doubt = True
         if error.code() != KafkaError._ALL_BROKERS_DOWN:

@@ -1,0 +1,23 @@
+"""What a release has stored must open in every later one."""
+
+import hashlib
+
+from keryx.store.schema import latest_version
+from keryx.store.statements import read_folder
+
+# Add a line for each new migration. Never change one: databases have already run it.
+MIGRATIONS = {"0001_tables": "92aa30ec1dadf544"}
+# The routines as of the latest migration. Only a migration makes databases take new ones.
+ROUTINES = (1, "715acfafaa7587a4")
+
+
+def digest(*texts):
+    return hashlib.sha256("".join(texts).encode()).hexdigest()[:16]
+
+
+def test_a_released_migration_never_changes():
+    assert {n: digest(sql) for n, sql in read_folder("migrations", "keryx").items()} == MIGRATIONS
+
+
+def test_the_routines_change_only_with_a_new_migration():
+    assert (latest_version(), digest(*read_folder("routines", "keryx").values())) == ROUTINES
