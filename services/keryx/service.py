@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import signal
+import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
@@ -51,6 +52,7 @@ def run_worker(settings: Settings, asked: Sequence[str]) -> None:
             await stop.wait()
             log.info("Stopping; running steps have %g s to finish", settings.drain_seconds)
 
+    sys.setswitchinterval(0.001)  # or a busy loop keeps each consumer's thread waiting 5 ms a turn
     gc.freeze()  # the libraries' objects live for ever, so collections need not visit them
     loop = uvloop.new_event_loop()
     loop.run_until_complete(serve())  # asyncio.run would wait for the threads of abandoned steps

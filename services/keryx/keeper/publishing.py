@@ -13,7 +13,7 @@ from keryx.store import upkeep
 from keryx.store.database import Database
 from keryx.store.upkeep import OutboxKind, Outgoing
 
-_BATCH: dict[OutboxKind, int] = {"result": 100, "events": 500, "letter": 50}
+_BATCH: dict[OutboxKind, int] = {"result": 100, "events": 200, "letter": 50}
 _SMALLEST_LIMIT = 4096
 
 

@@ -14,12 +14,11 @@ from keryx.bus.consumer import Message, Subscription
 from keryx.bus.producer import Bus
 from keryx.contracts.messages import StepEvent
 from keryx.store.steps import Overdue
+from keryx.worker.right_of_way import RightOfWay
 
 log = logging.getLogger("keryx")
 
-# An urgent step waits for the batch ahead of it, so batches shrink while urgent jobs are about.
-_BATCH, _BATCH_BESIDE_URGENT = 32, 8
-_URGENT_SECONDS = 1.0
+_BATCH = 16  # an urgent step waits for the batch ahead of it
 _OVERDUE_SECONDS = 2.0
 
 
@@ -40,8 +39,8 @@ class Inbox:
         self._high_overdue, self._high, self._overdue, self._normal = self._queues = tuple(
             deque[Hint]() for _ in range(4)
         )
-        self._urgent_until = 0.0
         self._changed = asyncio.Event()
+        self._right_of_way = RightOfWay(self._changed.set)
         self.subscription = Subscription(bus, role, self._receive)
 
     @property
@@ -63,25 +62,19 @@ class Inbox:
         self._changed.set()
 
     async def wait_for_work(self) -> None:
-        while not any(queue and self._room(queue) > 0 for queue in self._queues):
+        while not any(queue and self._room(queue) > 0 for queue in self._open_queues()):
             self._changed.clear()
             await self._changed.wait()
 
     def take(self) -> list[Hint]:
-        """Urgent steps get a claim to themselves."""
-        hints = self._take(self._queues[:2], _BATCH)
-        if hints:
-            self._urgent_until = time.monotonic() + _URGENT_SECONDS
-            return hints
-        is_urgent = time.monotonic() < self._urgent_until
-        return self._take(self._queues[2:], _BATCH_BESIDE_URGENT if is_urgent else _BATCH)
-
-    def _take(self, queues: Sequence[deque[Hint]], most: int) -> list[Hint]:
         hints: list[Hint] = []
-        for queue in queues:
-            room = min(self._room(queue), most) - len(hints)
+        for queue in self._open_queues():
+            room = min(self._room(queue), _BATCH) - len(hints)
             hints += [queue.popleft() for _ in range(min(room, len(queue)))]
         return hints
+
+    def _open_queues(self) -> Sequence[deque[Hint]]:
+        return self._queues[:2] if self._right_of_way.is_held else self._queues
 
     def _room(self, queue: deque[Hint]) -> int:
         is_high = queue is self._high or queue is self._high_overdue
@@ -92,6 +85,9 @@ class Inbox:
         for message in messages:
             queue = self._high if message.topic == self._high_topic else self._normal
             queue.append(Hint(_step_named_by(message), message, now))
+        # Steps that queue although slots are free are waiting for a processor.
+        if self._high and self._normal and self.busy < self._slots:
+            self._right_of_way.take()
         self._changed.set()
 
 

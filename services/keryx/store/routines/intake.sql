@@ -112,7 +112,9 @@ BEGIN
                     SELECT j.id, -1, state FROM threads WHERE (target, name) = (o.target, j.thread);
                 END IF;
                 admitted := admitted + 1;
-                RETURN NEXT (j.id::text, 0, o.entry_role, lane, j.traceparent)::announcement;
+                -- The other pools cannot claim an urgent job's start, but it tells them to make way.
+                RETURN QUERY SELECT j.id::text, 0, role, lane, j.traceparent
+                FROM unnest(o.roles) role WHERE role = o.entry_role OR lane = 0;
             END LOOP;
             EXIT WHEN admitted = _most;  -- this lane may have more, and goes first next time too
             active := active + admitted;

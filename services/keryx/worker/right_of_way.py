@@ -1,0 +1,38 @@
+"""Reserved slots do not help an urgent job when processors are what is short. So a pool with such
+a backlog briefly claims nothing else, for at most half of its time."""
+
+import asyncio
+from collections.abc import Callable
+
+_HOLD_SECONDS = 0.4  # enough for a job of quick steps to come round again
+_SHARE = 0.5
+_MOST_SAVED_SECONDS = 2.0
+
+
+class RightOfWay:
+    def __init__(self, on_release: Callable[[], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._on_release = on_release
+        self._saved = _MOST_SAVED_SECONDS
+        self._counted_at = self._loop.time()
+        self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def is_held(self) -> bool:
+        return self._timer is not None
+
+    def take(self) -> None:
+        """Starts the hold, or starts it again, if enough time has been saved up for that."""
+        now = self._loop.time()
+        self._saved = min(_MOST_SAVED_SECONDS, self._saved + _SHARE * (now - self._counted_at))
+        self._counted_at = now
+        cost = now + _HOLD_SECONDS - (self._timer.when() if self._timer else now)
+        if self._saved >= cost:
+            self._saved -= cost
+            if self._timer:
+                self._timer.cancel()
+            self._timer = self._loop.call_later(_HOLD_SECONDS, self._release)
+
+    def _release(self) -> None:
+        self._timer = None
+        self._on_release()
