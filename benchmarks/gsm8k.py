@@ -14,6 +14,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from decimal import Decimal
 from itertools import islice
@@ -29,6 +30,12 @@ from keryx.embedded import prepare_model, processes, spawn
 _KERYX = [sys.executable, "-m", "keryx"]
 _NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
 _SECONDS_A_PROBLEM = 900  # patience: five plans on a small model are slow
+_AT_ONCE = 4  # the model writes a few replies in little more time than one
+_SETTINGS = {
+    "KERYX_EMBEDDED_SLOTS": str(_AT_ONCE),
+    "KERYX_MAX_ACTIVE": str(_AT_ONCE),  # more jobs would push each other's prompts out of its cache
+    "KERYX_MODEL_TIMEOUT": "3000",
+}
 
 
 class Problem(NamedTuple):
@@ -41,17 +48,19 @@ def main() -> Iterator[str]:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gsm8k", description=__doc__)
     parser.add_argument("file", type=Path, help="GSM8K's test.jsonl")
     parser.add_argument("--count", type=int, default=20)
+    parser.add_argument("--keep", type=Path, help="a new folder to leave the run's files in")
     options = parser.parse_args()
     if options.count < 1:
         parser.error("--count must be at least 1")
     problems = _read_problems(options.file, options.count)
 
     prepare_model()
-    with scratch_folder() as folder, _dev(folder) as variables:
+    with scratch_folder(options.keep) as folder, _dev(folder) as variables:
         began = time.monotonic()
         results = _submit(problems, folder)
         submitted = time.monotonic()
-        bare = {problem.id: _ask_bare_model(problem, variables) for problem in problems}
+        with ThreadPoolExecutor(_AT_ONCE) as threads:
+            bare = dict(threads.map(lambda p: (p.id, _ask_bare_model(p, variables)), problems))
         bare_seconds = time.monotonic() - submitted
 
     through_keryx = {id: result["output"] for id, result in results.items()}
@@ -105,7 +114,8 @@ def _read_problems(path: Path, count: int) -> list[Problem]:
 def _place(folder: Path) -> dict[str, Any]:
     """The default agent can read its working folder, so that one stays empty."""
     (folder / "empty").mkdir(exist_ok=True)
-    return {"cwd": folder / "empty", "env": os.environ | {"KERYX_HOME": str(folder / "home")}}
+    home = {"KERYX_HOME": str(folder / "home")}
+    return {"cwd": folder / "empty", "env": os.environ | _SETTINGS | home}
 
 
 @contextmanager
@@ -129,7 +139,7 @@ def _submit(problems: Sequence[Problem], folder: Path) -> dict[str, dict[str, An
     jobs.write_text(
         "".join(json.dumps({"id": p.id, "objective": p.question}) + "\n" for p in problems)
     )
-    progress("submitting; the model answers one request at a time")
+    progress(f"submitting {len(problems)} jobs")
     with printed.open("wb") as output:
         command = [*_KERYX, "submit", str(jobs), "--wait", "--json"]
         submit = spawn(command, stdout=output, **_place(folder))
@@ -155,7 +165,7 @@ def _ask_bare_model(problem: Problem, variables: dict[str, Any]) -> str:
                 "temperature": 0,
                 "max_tokens": int(variables["KERYX_MODEL_MAX_TOKENS"]),
             },
-            timeout=_SECONDS_A_PROBLEM,
+            timeout=_SECONDS_A_PROBLEM * _AT_ONCE,
             trust_env=False,
         ).raise_for_status()
     except httpx.HTTPError as error:

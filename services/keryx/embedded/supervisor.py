@@ -20,6 +20,7 @@ from keryx.embedded.home import Home
 from keryx.embedded.model.front_door import FrontDoor
 from keryx.embedded.model.on_demand import ModelOnDemand
 from keryx.embedded.model.source import CONTEXT_TOKENS, ModelSource
+from keryx.embedded.model.tuning import Tuning
 from keryx.embedded.postgres import Postgres
 
 _WATCH_SECONDS = 0.1
@@ -60,7 +61,7 @@ def _variables(
         "KERYX_MODEL_KEY": model.key,
         "KERYX_MODEL": model.source.name,
         "KERYX_MODEL_TOOLS": "text",
-        "KERYX_MODEL_CONCURRENCY": "1",
+        "KERYX_MODEL_CONCURRENCY": str(Tuning.configured().slots),
         "KERYX_MODEL_MAX_TOKENS": "512",
         "KERYX_MODEL_CONTEXT": str(CONTEXT_TOKENS),
     }

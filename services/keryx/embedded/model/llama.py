@@ -14,6 +14,7 @@ import psutil
 import xllamacpp
 
 from keryx.embedded.model.source import CONTEXT_TOKENS
+from keryx.embedded.model.tuning import Tuning
 
 # Holds the prompts of the roles that are not speaking: about 10,000 tokens of the 1.7B model.
 _PROMPT_CACHE_MIB = 2048
@@ -32,16 +33,16 @@ def serve(gguf: str, name: str, key: str) -> None:
     params.cors_origins = "http://127.0.0.1"
     params.cors_origins_explicit = True
     params.cors_credentials = False
-    params.n_ctx = CONTEXT_TOKENS
-    params.n_parallel = 1
-    params.n_threads_http = 4
+    tuning = Tuning.configured()
+    params.n_ctx = CONTEXT_TOKENS * tuning.slots
+    params.n_parallel = tuning.slots
+    params.n_threads_http = 4 * tuning.slots
     params.cache_prompt = True
-    params.cache_ram_mib = _PROMPT_CACHE_MIB
+    params.cache_ram_mib = _PROMPT_CACHE_MIB * tuning.slots
     params.warmup = False
     cores = _usable_cores()
-    # Threads meet many times per token, so one that shares its core holds up all the others.
-    params.cpuparams.n_threads = _chosen_threads() or min(max(1, cores - 1), _MOST_THREADS)
-    params.cpuparams_batch.n_threads = _chosen_threads() or cores
+    params.cpuparams.n_threads = tuning.threads or min(cores, _MOST_THREADS)
+    params.cpuparams_batch.n_threads = tuning.threads or cores
 
     # Only the address goes to standard output; whatever llama.cpp prints goes to the log.
     with os.fdopen(os.dup(1), "w") as announcement:
@@ -52,10 +53,6 @@ def serve(gguf: str, name: str, key: str) -> None:
         signal.signal(stop, signal.SIG_DFL)
     while True:
         signal.pause()
-
-
-def _chosen_threads() -> int:
-    return int(os.environ.get("KERYX_EMBEDDED_THREADS") or 0)
 
 
 def _usable_cores() -> int:

@@ -16,6 +16,8 @@ from keryx.embedded.model.source import ModelSource
 _FAILURE_STANDS_SECONDS = 15
 # A hub that refuses at once is reported in the first reply.
 _FIRST_REPLY_SECONDS = 1
+# Threads meet many times per token. If they spin meanwhile, one that shares its core stalls all.
+_WAIT_ASLEEP = {"OMP_WAIT_POLICY": "PASSIVE"}
 
 
 class StillPreparingError(KeryxError):
@@ -79,7 +81,7 @@ class ModelOnDemand:
         with open_private(self._log) as log:
             self._process = processes.spawn(
                 processes.python_module(f"keryx.embedded.model.{module}", *arguments),
-                env=os.environ | {"KERYX_MODEL_KEY": self.key},
+                env=_WAIT_ASLEEP | os.environ | {"KERYX_MODEL_KEY": self.key},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,
