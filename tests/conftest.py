@@ -6,6 +6,7 @@ import pytest
 
 from infra.testservers import servers as start_servers
 from tests.support.cluster import Cluster
+from tests.support.collector import collecting_spans
 
 
 def pytest_addoption(parser):
@@ -41,6 +42,12 @@ def cluster(servers, tmp_path):
     """A namespace of its own, with no workers yet."""
     with Cluster(servers, tmp_path) as fresh:
         yield fresh
+
+
+@pytest.fixture
+def spans(cluster):
+    with collecting_spans(cluster) as received:
+        yield received
 
 
 @pytest.fixture(scope="session")

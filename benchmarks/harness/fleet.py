@@ -23,6 +23,10 @@ from keryx.embedded.broker import Broker
 _EMBEDDED_REBALANCE_SECONDS = 2
 
 
+def _variables(settings: dict[str, object]) -> dict[str, str]:
+    return {f"KERYX_{name.upper()}": str(value) for name, value in settings.items()}
+
+
 class WorkerProcess:
     def __init__(self, roles: str, env: dict[str, str], log: Path) -> None:
         self.roles = roles
@@ -71,7 +75,7 @@ class Fleet:
         self._workers: list[WorkerProcess] = []
         settings |= {"kafka": servers.kafka, "database_url": servers.database_url}
         settings |= {"namespace": namespace, "home": folder / "home"}
-        self._env = os.environ | {f"KERYX_{name.upper()}": str(v) for name, v in settings.items()}
+        self._env = os.environ | _variables(settings)
         self._env[ledger.VARIABLE] = str(self.ledger)
 
     def __enter__(self) -> Self:
@@ -88,9 +92,9 @@ class Fleet:
     def topic(self, name: str) -> str:
         return f"{self.namespace}.{name}"
 
-    def launch(self, roles: str) -> WorkerProcess:
+    def launch(self, roles: str, **settings: object) -> WorkerProcess:
         """Does not wait for it."""
-        env = self._env if roles == "keeper" else self._env | {"KERYX_APP": self._app}
+        env = self._env | _variables(settings | ({} if roles == "keeper" else {"app": self._app}))
         log = self._folder / f"{self.namespace}-{next(self._numbers)}-{roles.split(',')[0]}.log"
         worker = WorkerProcess(roles, env, log)
         self._workers.append(worker)

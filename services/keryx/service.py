@@ -21,10 +21,10 @@ from keryx.keeper.keeper import Keeper
 from keryx.logs import start_logging
 from keryx.redaction import register_environment, register_secret
 from keryx.settings import Settings
+from keryx.status import Health, serving_status
 from keryx.store.database import Database
 from keryx.store.lease import Lease, new_worker_id
 from keryx.store.schema import migrate
-from keryx.watchdog import Watchdog
 
 if TYPE_CHECKING:
     from keryx.graph.program import Program
@@ -34,7 +34,7 @@ log = logging.getLogger("keryx")
 
 def run_worker(settings: Settings, asked: Sequence[str]) -> None:
     """Serves until SIGTERM or SIGINT, then drains. A second signal cuts the drain short."""
-    start_logging(settings.log_level)
+    start_logging(settings.log_level, settings.log_format)
     _keep_secrets(settings)
     asked = [role.strip() for role in asked]
     programs: Mapping[str, Program] = {}
@@ -89,8 +89,10 @@ async def serving(
     database = Database(settings, name=id)
     bus = Bus(settings, durable=KEEPER in roles)
     lease = Lease(database, id, roles, offers, settings.lease_seconds)
-    lease.on_tick = Watchdog(settings.stuck_seconds).tick
+    health = Health(settings, database, bus, lease)
     async with AsyncExitStack() as connections:
+        if settings.status_address:
+            connections.enter_context(serving_status(settings.status_address, health))
         connections.callback(tracing.flush)
         connections.push_async_callback(database.close)
         await migrate(database)
@@ -103,6 +105,7 @@ async def serving(
 
         async with _supervised() as supervise:
             supervise(awake.run())
+            supervise(health.watchdog.run())
             worker = keeper = None
             if step_roles := [role for role in roles if role != KEEPER]:
                 from keryx.worker.worker import Worker  # a keeper alone is spared LangGraph
@@ -112,10 +115,12 @@ async def serving(
             if KEEPER in roles:
                 keeper = Keeper(settings, database, bus, id)
                 supervise(keeper.run())
+            health.phase = None
             log.info("Worker %s is ready: %s", id, ", ".join(roles))
             try:
                 yield id
             finally:
+                health.phase = "draining"
                 if worker:
                     await worker.drain(hurry or asyncio.Event())
                 if keeper:

@@ -1,11 +1,12 @@
 """Every setting, read from `KERYX_*` variables. docs/settings.md lists them."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from dotenv import dotenv_values
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from keryx.contracts.errors import UsageError
@@ -58,7 +59,7 @@ class Settings(BaseSettings):
     drain_seconds: float = Field(25, ge=0, description="How long steps may finish on SIGTERM.")
     step_timeout: PositiveFloat = Field(86_400, description="Seconds for one attempt.")
     stuck_seconds: PositiveFloat = Field(
-        900, description="A process whose event loop is blocked for this long exits."
+        900, description="A process with a loop that is stuck for this long exits."
     )
     max_attempts: PositiveInt = Field(3, description="For a step whose error may pass.")
     retry_seconds: PositiveFloat = Field(1, description="The first retry's delay; it doubles.")
@@ -88,6 +89,17 @@ class Settings(BaseSettings):
     # Observing
     trace_content: bool = Field(False, description="Put prompts and tool data into spans.")
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+    log_format: Literal["text", "json"] = "text"
+    status_address: str | None = Field(
+        None, description="Where a worker serves health and metrics."
+    )
+
+    @field_validator("status_address")
+    @classmethod
+    def _has_host_and_port(cls, address: str | None) -> str | None:
+        if address and not re.fullmatch(r"(\[[\w:.%]+\]|[\w.-]*):[0-9]{1,5}", address):
+            raise ValueError("give a host and a port, such as 0.0.0.0:9464")
+        return address
 
     @classmethod
     def load(cls, **overrides: Any) -> "Settings":

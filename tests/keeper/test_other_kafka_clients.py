@@ -1,11 +1,10 @@
 import json
-import os
-import shutil
 import subprocess
 
 import pytest
 
 from infra.testservers import ApacheKafka
+from tests.support.programs import require
 from tests.support.script import objective
 
 
@@ -14,8 +13,7 @@ def job_line(id):
 
 
 async def test_a_job_sent_with_kcat_comes_out_for_kcat(fleet):
-    if not shutil.which("kcat") and not os.environ.get("CI"):
-        pytest.skip("kcat is not installed")
+    require("kcat")
 
     def kcat(mode, topic, *options, **streams):
         command = ["kcat", mode, "-b", fleet.servers.kafka, "-t", f"{fleet.namespace}.{topic}"]

@@ -1,23 +1,13 @@
 """What the tests of locked-down servers share."""
 
-import os
 import secrets
-import shutil
 from contextlib import contextmanager
 
-import pytest
 from psycopg.conninfo import conninfo_to_dict
 
 from infra.testservers.pgbouncer import PgBouncer
 from tests.support.cluster import eventually
 from tests.support.script import objective, steps
-
-
-def require(*programs):
-    for program in programs:
-        if not shutil.which(program):
-            give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-            give_up(f"{program} is not on PATH")
 
 
 def administrator_variables(cluster):

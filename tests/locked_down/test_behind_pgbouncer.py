@@ -13,8 +13,8 @@ from tests.locked_down.support import (
     carry_a_job_of_each_kind,
     only_line_of,
     pooled_role,
-    require,
 )
+from tests.support.programs import require
 
 
 @pytest.fixture

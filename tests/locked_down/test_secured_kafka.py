@@ -31,9 +31,9 @@ from tests.locked_down.support import (
     carry_a_job_of_each_kind,
     only_line_of,
     pooled_role,
-    require,
 )
 from tests.support.cluster import PATIENCE, Cluster, eventually, variables
+from tests.support.programs import require
 
 PARTIES = ("worker", "keeper", "client")
 STEP_ROLES = "planner,executor,tool,evaluator"

@@ -3,6 +3,7 @@ count what really ran, and stop at gates, so that it can act at an exact moment.
 
 import asyncio
 import json
+import logging
 import operator
 import os
 import time
@@ -113,6 +114,8 @@ ERRORS = {"ConnectionError": ConnectionError, "ValueError": ValueError}
 async def perform(step):
     name = step["name"]
     note(name)
+    if "log" in step:
+        logging.getLogger("shop").warning(step["log"])
     try:
         own_gate = step.get("gate_by_attempt") and f"attempt-{keryx.context().attempt}"
         await pass_gate(own_gate or step.get("gate"))
@@ -194,6 +197,8 @@ def deployed(role):
 
 
 with_gpu, without_gpu, without_node = deployed("gpu"), deployed("executor"), deployed(None)
+
+held = App(graphs={"held": script_graph()})
 
 TOOLS = [lookup, flaky, repeat, pay, pay_quickly, refund, wire, two_part]
 

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,8 +12,10 @@ import time
 import uuid
 from pathlib import Path
 
+import httpx
 import psycopg
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+from prometheus_client.parser import text_string_to_metric_families
 
 from keryx import Client
 from keryx.testing import ScriptedModel
@@ -42,11 +45,11 @@ async def eventually(check, what="the condition"):
 
 
 class WorkerProcess:
-    def __init__(self, roles, env, log_path):
-        self.roles = roles
+    def __init__(self, arguments, env, log_path):
+        self.roles = arguments[-1]
         self._log_path = log_path
         log_path.touch()
-        self.process = fork_keryx(["worker", "--role", roles], env, ROOT, log_path)
+        self.process = fork_keryx(arguments, env, ROOT, log_path)
 
     @property
     def log(self):
@@ -63,6 +66,22 @@ class WorkerProcess:
             assert time.monotonic() < deadline, self.log
             time.sleep(0.02)
         return self
+
+    @property
+    def status_port(self):
+        return int(re.search(r"metrics are on port (\d+)", self.log)[1])
+
+    def get(self, path):
+        return httpx.get(
+            f"http://127.0.0.1:{self.status_port}{path}", trust_env=False, verify=False
+        )
+
+    def metric(self, name, **labels):
+        """The sum of the series that have these labels; None if there is none."""
+        families = text_string_to_metric_families(self.get("/metrics").text)
+        samples = [s for family in families for s in family.samples if s.name == name]
+        values = [s.value for s in samples if labels.items() <= s.labels.items()]
+        return sum(values) if values else None
 
     def owns(self, worker_id):
         return f"-{self.process.pid}-" in (worker_id or "")
@@ -151,8 +170,11 @@ class Cluster:
 
     def launch(self, roles="all", **settings):
         """Starts a worker without waiting for it. Settings are named as in `Settings`."""
+        return self.fork(["worker", "--role", roles], self.env | variables(settings))
+
+    def fork(self, arguments, env):
         log = self.folder / f"worker-{len(self.workers)}.log"
-        self.workers.append(WorkerProcess(roles, self.env | variables(settings), log))
+        self.workers.append(WorkerProcess(arguments, env, log))
         return self.workers[-1]
 
     def start(self, roles="all", **settings):

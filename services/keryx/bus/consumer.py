@@ -12,6 +12,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 
 from keryx.bus.producer import Bus
 from keryx.faults import fault_point
+from keryx.watchdog import Turn
 
 _MOST_UNFINISHED_BYTES = 32 * 2**20  # for each topic; past it, fetching pauses
 _MESSAGE_OVERHEAD = 400
@@ -111,11 +112,12 @@ class Subscription:
     def _run(self) -> None:
         try:
             while not self._stopping.is_set():
-                self._store_offsets()
-                self._pause_full_topics()
-                self._poll()
-                if self._replaced_since(self._subscribed_at):
-                    self._start_afresh()
+                with Turn(f"the {self._role} consumer"):
+                    self._store_offsets()
+                    self._pause_full_topics()
+                    self._poll()
+                    if self._replaced_since(self._subscribed_at):
+                        self._start_afresh()
             self._store_offsets()
             self._consumer.close()
         except Exception as error:

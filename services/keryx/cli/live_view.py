@@ -15,6 +15,7 @@ from keryx.cli.terminal import one_line, plain
 from keryx.cli.wording import Line, brief, call_in_words, lines_of
 from keryx.contracts.events import Event
 from keryx.contracts.views import JobDetail
+from keryx.logs import is_about_a_job
 from keryx.redaction import redact
 from keryx.settings import Settings
 
@@ -122,5 +123,5 @@ class _LogLines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if self._with_tracebacks:
             self._view.note(redact(logging.Formatter().format(record)))
-        elif not (record.exc_info and record.levelno == logging.WARNING):  # an event tells that
+        elif record.levelno > logging.WARNING or not is_about_a_job(record):  # events tell those
             self._view.note(one_line(redact(record.getMessage())))

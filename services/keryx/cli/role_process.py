@@ -59,6 +59,7 @@ class RoleProcess:
 
     def _start(self) -> None:
         environment = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
+        environment.pop("KERYX_STATUS_ADDRESS", None)  # the roles cannot share one port
         if self.role == KEEPER:  # it needs no app, and starts sooner without
             environment.pop("KERYX_APP", None)
         self._started_at = time.monotonic()

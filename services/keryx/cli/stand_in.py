@@ -60,6 +60,7 @@ class StandIn:
 
         programs = self._programs or {}
         settings = own_settings(app=self._app, unknown_grace_seconds=_NEVER_UNKNOWN_SECONDS)
+        settings = settings.model_copy(update={"status_address": None})  # a worker may hold it
         roles = resolve_roles(["all"], programs)
         async with serving(settings, programs, roles, self.hurry) as self._worker_id:
             await self._dismissed.wait()

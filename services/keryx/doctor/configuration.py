@@ -8,7 +8,7 @@ from keryx.doctor.findings import Finding, listed, ok, problem
 from keryx.settings import Settings
 
 _PREFIX = "KERYX_"
-_READ_ELSEWHERE = ("EMBEDDED_MODEL", "EMBEDDED_THREADS", "FAULT")
+_READ_ELSEWHERE = ("EMBEDDED_MODEL", "EMBEDDED_SLOTS", "EMBEDDED_THREADS", "FAULT")
 
 
 def check_settings(load: Callable[[], Settings]) -> tuple[Settings | None, list[Finding]]:

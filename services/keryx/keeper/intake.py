@@ -12,6 +12,7 @@ from keryx.bus.consumer import Message
 from keryx.bus.topics import Topics
 from keryx.contracts.messages import Job
 from keryx.contracts.parsing import RejectedMessageError, parse_message
+from keryx.logs import about
 from keryx.settings import Settings
 from keryx.spans import annotate, messaging
 from keryx.store import jobs
@@ -55,8 +56,8 @@ class Intake:
                 await self._reject(message, rejection)
             except (DecisionRefusedError, StatementError) as refusal:
                 code = getattr(refusal, "code", "unstorable")
-                about = {"id": parsed.id, "type": parsed.type}
-                await self._reject(message, RejectedMessageError(code, str(refusal), about))
+                fields = {"id": parsed.id, "type": parsed.type}
+                await self._reject(message, RejectedMessageError(code, str(refusal), fields))
         await self._accept_all(run)
 
     async def _accept_all(self, run: list[tuple[Message, NewJob]]) -> None:
@@ -72,8 +73,9 @@ class Intake:
         run.clear()
 
     async def _reject(self, message: Message, rejection: RejectedMessageError) -> None:
-        log.warning("Dead-lettered %s: %s", message.source, rejection)
         trace = tracing.new_trace(message.traceparent)
+        ids = about(rejection.id, trace[0])
+        log.warning("Dead-lettered %s: %s", message.source, rejection, extra=ids)
         await jobs.reject(self._database, rejection, message.value, message.source, trace)
 
     async def _report_loss(self, after: Message) -> None:
@@ -88,7 +90,7 @@ class Intake:
 
     def _trace(self, message: Message, new: NewJob, began: float) -> None:
         span = tracing.start_transition(f"process {message.topic}", new.traceparent, started=began)
-        about = {"keryx.job.id": new.id, "messaging.consumer.group.name": self._group}
+        names = {"keryx.job.id": new.id, "messaging.consumer.group.name": self._group}
         place = (message.partition, message.offset)
-        annotate(span, about | messaging("process", message.topic, place))
+        annotate(span, names | messaging("process", message.topic, place))
         span.end()

@@ -12,6 +12,7 @@ from keryx.bus.producer import Bus
 from keryx.bus.topics import KEEPER
 from keryx.contracts.errors import KeryxError, UnreachableError
 from keryx.faults import fault_point
+from keryx.keeper import census
 from keryx.keeper.admission import admit, fail_unknown_jobs
 from keryx.keeper.intake import Intake
 from keryx.keeper.publishing import publish
@@ -22,6 +23,7 @@ from keryx.keeper.webhooks import notify
 from keryx.settings import Settings
 from keryx.store import reading
 from keryx.store.database import Database
+from keryx.watchdog import Turn
 
 log = logging.getLogger("keryx")
 
@@ -33,6 +35,7 @@ class Duty:
 
     def __init__(self, work: Callable[[], Awaitable[bool]], every: float) -> None:
         self._work = work
+        self._name = f"the keeper's {getattr(work, 'func', work).__name__.strip('_')}"
         self._every = every
         self._woken = asyncio.Event()
         self._last_problem = ""
@@ -51,8 +54,10 @@ class Duty:
     async def catch_up(self) -> None:
         try:
             async with self.turn:
-                while await self._work():
-                    pass
+                has_more = True
+                while has_more:
+                    with Turn(self._name):
+                        has_more = await self._work()
         except Exception as problem:  # one duty's trouble must not stop the others
             if str(problem) != self._last_problem:
                 log.error("%s", problem, exc_info=not isinstance(problem, KeryxError))
@@ -85,6 +90,8 @@ class Keeper:
             Duty(partial(apply_retention, database, retention), min(60, retention * 86_400 or 60)),
             Duty(self._restore_topics, 10),
         ]
+        if settings.status_address:
+            self._duties.append(Duty(census.Census(database).take, census.SECONDS))
         self._subscription = Subscription(bus, KEEPER, self._receive)
 
     async def run(self) -> None:
@@ -116,7 +123,8 @@ class Keeper:
             while len(messages) < 500 and not self._arrivals.empty():
                 messages += self._arrivals.get_nowait()
             fault_point("before_accept")
-            await self._intake.take(messages)
+            with Turn("the keeper's intake"):
+                await self._intake.take(messages)
             fault_point("after_accept")
             self._subscription.finish(messages)
             self._admission.wake()

@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from keryx import tracing
+from keryx import metrics
 from keryx.bus.producer import DELIVERY_SECONDS, Bus, Record
 from keryx.contracts.encoding import dumps
 from keryx.faults import fault_point
-from keryx.spans import annotate, mark_failed
+from keryx.keeper.endings import note_ending
 from keryx.store import upkeep
 from keryx.store.database import Database
 from keryx.store.upkeep import OutboxKind, Outgoing
@@ -36,7 +36,9 @@ async def publish(database: Database, bus: Bus, kind: OutboxKind) -> bool:
     await upkeep.clear_outbox(database, sent)
     for row in sent:
         if row.trace and row.trace["ended"]:
-            _export_job_span(row, row.trace)
+            note_ending(row, row.trace)
+        elif kind == "letter" and row.body:
+            metrics.dead_letters.labels(json.loads(row.body)["kind"]).inc()
     return len(sent) == _BATCH[kind]
 
 
@@ -85,21 +87,3 @@ def _shrunk(kind: OutboxKind, message: dict[str, Any], limit: int) -> bytes:
     while len(value := dumps(message).encode()) > limit and cuts:
         message |= cuts.pop(0)
     return value
-
-
-def _export_job_span(row: Outgoing, facts: dict[str, Any]) -> None:
-    span = tracing.start_job_span(facts)
-    if span.is_recording():
-        result = json.loads(row.body or "")
-        usage = result["usage"]
-        attributes = {
-            "keryx.job.id": row.job_id,
-            "keryx.job.status": result["status"],
-            "keryx.job.steps": usage["steps"],
-            "gen_ai.usage.input_tokens": usage["input_tokens"],
-            "gen_ai.usage.output_tokens": usage["output_tokens"],
-        }
-        annotate(span, attributes)
-        if result["error"]:
-            mark_failed(span, **result["error"])
-    span.end(int(facts["ended"] * 1e9))

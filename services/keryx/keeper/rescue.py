@@ -5,7 +5,7 @@ from collections import Counter
 
 from opentelemetry.trace import SpanKind
 
-from keryx import tracing
+from keryx import metrics, tracing
 from keryx.bus.producer import Bus
 from keryx.spans import annotate, mark_failed
 from keryx.store import upkeep
@@ -20,6 +20,7 @@ async def rescue(database: Database, bus: Bus, keeper: str) -> bool:
     for worker, count in Counter(found.worker for found in rescues).items():
         log.warning("Worker %s stopped answering; released %d of its steps", worker, count)
     for step, node, worker, state, started in rescues:
+        metrics.rescues.labels(step.role).inc()
         # The dead worker's own span died with it, so this one stands for the lost attempt.
         span = tracing.start_transition(
             f"rescue {node}", step.traceparent, kind=SpanKind.INTERNAL, started=started

@@ -7,6 +7,7 @@ import logging
 
 import httpx
 
+from keryx.logs import about
 from keryx.outage import backoff
 from keryx.settings import Settings
 from keryx.store import upkeep
@@ -50,9 +51,9 @@ async def _deliver(
         problem = type(error).__name__  # its text may hold the URL, which is a secret
     if problem and row.tries < _MOST_TRIES:
         if row.tries == 1:
-            log.warning("The webhook failed for job %r (%s); retrying", row.job_id, problem)
+            log.warning("The webhook failed (%s); retrying", problem, extra=about(row.job_id))
         await upkeep.postpone_outbox(database, [row], backoff(row.tries - 1, 1, 400))
         return
     if problem:
-        log.error("Gave up on the webhook for job %r (%s)", row.job_id, problem)
+        log.error("Gave up on the webhook (%s)", problem, extra=about(row.job_id))
     await upkeep.clear_outbox(database, [row])

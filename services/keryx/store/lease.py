@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import secrets
 import socket
@@ -49,7 +50,6 @@ class Lease:
         self.claims: Counter[str] = Counter(from_kafka=0, from_postgres=0)
         # Called on the event loop with when the beat began, and the steps held in its name.
         self.on_beat: Callable[[float, list[Holding]], None] = lambda began, holdings: None
-        self.on_tick: Callable[[float], None] = lambda seconds: None  # in the lease's own thread
         self._database = database
         self._offers = offers
         targets = [offer.target for offer in offers]
@@ -57,6 +57,15 @@ class Lease:
         self._connection: psycopg.Connection[Any] | None = None
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
+        self._renewed = -math.inf
+
+    @property
+    def is_fresh(self) -> bool:
+        return time.monotonic() - self._renewed < self.seconds
+
+    @property
+    def has_stopped(self) -> bool:
+        return self._thread is not None and not self._thread.is_alive()
 
     async def start(self) -> None:
         try:
@@ -76,7 +85,6 @@ class Lease:
 
     def _run(self, loop: asyncio.AbstractEventLoop) -> None:
         while not self._stopping.wait(self.seconds / _BEATS_PER_LEASE):
-            self.on_tick(self.seconds / _BEATS_PER_LEASE)
             began = time.monotonic()
             try:
                 holdings = self._beat()
@@ -92,7 +100,9 @@ class Lease:
         self._disconnect()
 
     def _beat(self) -> list[Holding]:
-        return [Holding(*row) for row in self._execute("heartbeat").fetchall()]
+        rows = self._execute("heartbeat").fetchall()
+        self._renewed = time.monotonic()
+        return [Holding(*row) for row in rows]
 
     def _execute(self, query: str) -> psycopg.Cursor[Any]:
         if self._connection is None:

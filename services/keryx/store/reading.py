@@ -92,6 +92,11 @@ async def backlog(database: Database) -> dict[str, int]:
     return dict(await database.rows("count_backlog"))
 
 
+async def census(database: Database) -> list[tuple[str, list[str], float]]:
+    """Each gauge's name, label values and value."""
+    return await database.rows("census")
+
+
 async def unpublished(database: Database, job_id: str) -> int:
     return int(await database.value("count_unpublished", job=job_id))
 

@@ -8,6 +8,7 @@ from keryx.batching import Batcher
 from keryx.contracts.encoding import dumps
 from keryx.store.database import Database
 from keryx.store.jobs import NewJob
+from keryx.watchdog import Turn
 
 START, JOIN = "__start__", "__join__"
 
@@ -32,6 +33,7 @@ class Claim(NamedTuple):
     steps_left: int
     tokens_left: int
     seconds_left: float | None
+    waited: float | None  # since it was ready; unknown after a rescue or a hand-back
 
     @property
     def attempt(self) -> int:
@@ -128,7 +130,7 @@ class StepStore:
             seconds=seconds,
             stake=stake,
         )
-        return [Claim(*row) for row in rows]
+        return [Claim(*row[: len(Claim._fields)]) for row in rows]  # a later schema may add more
 
     async def read_logs(
         self, wanted: Sequence[tuple[Sequence[Claim], int | None]]
@@ -181,11 +183,12 @@ class StepStore:
             | {k: v for k, v in vars(report).items() if v is not None and type(v) is not bytes}
             for n, report in enumerate(reports)
         ]
-        passed = await self._database.rows(
-            "commit_steps",
-            reports=dumps(rows),
-            writes=[report.writes for report in reports],
-            states=[report.state for report in reports],
-        )
+        with Turn("committing"):
+            passed = await self._database.rows(
+                "commit_steps",
+                reports=dumps(rows),
+                writes=[report.writes for report in reports],
+                states=[report.state for report in reports],
+            )
         replies = {n: Committed(joined) for n, joined in passed}
         return [replies.get(n) for n in range(len(reports))]

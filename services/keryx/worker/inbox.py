@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
+from keryx import metrics
 from keryx.bus.consumer import Message, Subscription
 from keryx.bus.producer import Bus
 from keryx.contracts.messages import StepEvent
@@ -42,6 +43,8 @@ class Inbox:
         self._changed = asyncio.Event()
         self._right_of_way = RightOfWay(self._changed.set)
         self.subscription = Subscription(bus, role, self._receive)
+        metrics.slots.labels(role).set(slots)
+        metrics.busy_slots.labels(role).set_function(lambda: self.busy)
 
     @property
     def overdue_after(self) -> float:

@@ -58,7 +58,7 @@ def failure_of(error: Exception, claim: Claim, task: NodeTask | None = None) -> 
         return Fail(error.code, str(error), error.retryable)
     if isinstance(error, UnstorableError):
         return Fail("unstorable_state", f"The job's state holds {error}.")
-    log.warning("Job %r, step %d (%s) raised", claim.job_id, claim.seq, claim.node, exc_info=error)
+    log.warning("Node %r raised", claim.node, exc_info=error)
     cause = f"{type(error).__name__}: {error}"
     if task is None or not claim.is_node:
         return Fail("invalid_state", f"The job's input or state does not fit its graph. {cause}")

@@ -1,17 +1,26 @@
-"""The span of one attempt at a step."""
+"""The span, the metrics and the log line of one attempt at a step."""
+
+import logging
+import time
 
 from opentelemetry.trace import Span
 from pydantic_core import from_json
 
-from keryx import tracing
+from keryx import metrics, tracing
 from keryx.bus.consumer import Message
 from keryx.bus.topics import Topics
 from keryx.spans import annotate, mark_failed, messaging
 from keryx.store.steps import Claim, Report
 from keryx.worker.attempt import Attempt
 
+log = logging.getLogger("keryx")
+
 
 def start_transition(claim: Claim, message: Message | None, topics: Topics) -> Span:
+    source = "kafka" if message else "postgres"
+    metrics.claims.labels(claim.role, source).inc()
+    if claim.waited is not None:
+        metrics.step_wait.labels(claim.role).observe(max(0, claim.waited))
     topic = topics.steps(claim.role, high=claim.priority == 0)
     node = "" if claim.node == claim.role else f" ({claim.node.strip('_')})"
     cause = message.traceparent if message else None
@@ -24,16 +33,21 @@ def start_transition(claim: Claim, message: Message | None, topics: Topics) -> S
             "keryx.node": claim.node,
             "keryx.role": claim.role,
             "keryx.attempt": claim.attempt,
-            "keryx.claimed_from": "kafka" if message else "postgres",
+            "keryx.claimed_from": source,
         }
         place = (message.partition, message.offset) if message else None
         annotate(span, attributes | messaging("process", topic, place))
     return span
 
 
-def end_transition(span: Span, attempt: Attempt, committed: Report | None) -> None:
+def end_transition(span: Span, attempt: Attempt, report: Report, is_fenced: bool) -> None:
+    outcome = "fenced" if is_fenced else report.outcome
+    _count(attempt, report, outcome)
+    error = from_json(report.error) if report.error and not is_fenced else None
+    if error and outcome == "retry":  # a keeper logs the failure that ends the job
+        log.warning("Attempt %d failed: %r", attempt.claim.attempt, error["message"])
     if span.is_recording():
-        annotate(span, {"keryx.outcome": committed.outcome if committed else "fenced"})
+        annotate(span, {"keryx.outcome": outcome})
         if step := attempt.step:
             shown = {
                 f"keryx.{key}": value
@@ -41,8 +55,19 @@ def end_transition(span: Span, attempt: Attempt, committed: Report | None) -> No
                 if step.settings.trace_content or isinstance(value, int | float)
             }
             annotate(span, shown)
-        if committed and committed.reason:
-            annotate(span, {"keryx.wait.reason": committed.reason})
-        if committed and committed.error:
-            mark_failed(span, **from_json(committed.error))
+        if outcome == "wait":
+            annotate(span, {"keryx.wait.reason": report.reason})
+        if error:
+            mark_failed(span, **error)
     span.end()
+
+
+def _count(attempt: Attempt, report: Report, outcome: str) -> None:
+    claim = attempt.claim
+    metrics.attempts.labels(claim.role, outcome).inc()
+    if claim.is_node:
+        took = time.monotonic() - attempt.claimed_at
+        metrics.step_run.labels(claim.role).observe(took, metrics.exemplar(claim.traceparent))
+    if report.input_tokens or report.output_tokens:
+        metrics.tokens.labels(claim.target, "input").inc(report.input_tokens)
+        metrics.tokens.labels(claim.target, "output").inc(report.output_tokens)

@@ -9,16 +9,18 @@ from functools import partial
 
 from opentelemetry.trace import INVALID_SPAN, Span
 
-from keryx import tracing
+from keryx import metrics, tracing
 from keryx.bus.producer import Bus
 from keryx.bus.topics import KEEPER
 from keryx.contracts.messages import Announcement
 from keryx.faults import fault_point
 from keryx.graph.program import Program
+from keryx.logs import current_work
 from keryx.settings import Settings
 from keryx.store.database import Database, NoLeaseError, StatementError
 from keryx.store.lease import Holding, Lease
 from keryx.store.steps import Claim, Committed, Report, StepStore, Watch
+from keryx.watchdog import Turn
 from keryx.worker.attempt import Attempt
 from keryx.worker.cache import Cached, StateCache
 from keryx.worker.inbox import Hint, Inbox
@@ -58,6 +60,7 @@ class Worker:
         self._unclaimed: set[Holding] = set()
         self._beat = asyncio.Event()
         self._is_draining = False
+        metrics.start_worker_series(roles, programs)
         lease.on_beat = self._compare_holdings
         asyncio.get_running_loop().set_default_executor(WatchedThreads())
 
@@ -72,7 +75,8 @@ class Worker:
         while not self._is_draining:
             await inbox.wait_for_work()
             await self._quarantine.wait_until_open()
-            await self._claim(inbox, inbox.take())
+            with Turn(f"claiming for {inbox.role}"):
+                await self._claim(inbox, inbox.take())
 
     async def _claim(
         self, inbox: Inbox, hints: list[Hint], watch: Watch | None = None
@@ -103,6 +107,7 @@ class Worker:
     async def _carry(
         self, attempt: Attempt, cached: Cached | Exception | None, hint: Hint, inbox: Inbox
     ) -> None:
+        current_work.set((attempt.claim.job_id, attempt.claim.seq, attempt.claim.traceparent))
         span = start_transition(attempt.claim, hint.message, self._bus.topics)
         try:
             if isinstance(cached, Cached):
@@ -114,12 +119,12 @@ class Worker:
             if committed:
                 self._remember(attempt.claim, cached, outcome)
                 self._announce(attempt.claim, report, committed, span)
-            end_transition(span, attempt, report if committed else None)
+            end_transition(span, attempt, report, is_fenced=committed is None)
             if report.alive and attempt.effect_began and outcome is None:
                 self._spawn(self._report_late(attempt))
                 return
         except Exception:  # the step is then found to be nobody's, and handed back
-            log.exception("Job %r, step %d could not be carried", *attempt.claim[:2])
+            log.exception("The step could not be carried")
         finally:
             inbox.free_slot()
         del self._attempts[attempt.claim[:3]]

@@ -59,3 +59,6 @@ SELECT 'keeper', (SELECT count(*) FROM {schema}.outbox)
 
 -- name: count_unpublished
 SELECT count(*) FROM {schema}.outbox WHERE job_id = %(job)s AND kind <> 'webhook';
+
+-- name: census
+SELECT * FROM {schema}.census();

@@ -67,6 +67,7 @@ BEGIN
     VALUES ('result', _job, result, octet_length(result::text),
         json_build_object(
             'traceparent', j.traceparent, 'parent_span', j.parent_span, 'target', j.target,
+            'status', _status, 'is_offered', EXISTS (SELECT FROM offers WHERE target = j.target),
             'started', extract(epoch FROM j.started_at), 'ended', extract(epoch FROM j.ended_at)));
 END $$;
 

@@ -37,7 +37,8 @@ BEGIN
         claim := json_build_array(
             s.job_id, s.seq, _token, s.superstep, s.base, s.width, s.node, s.send, s.role,
             s.priority, s.failures, s.crashes, s.deferrals, s.answered,
-            j.target, j.traceparent, j.steps_left, j.tokens_left, j.seconds_left);
+            j.target, j.traceparent, j.steps_left, j.tokens_left, j.seconds_left,
+            extract(epoch FROM now() - nullif(s.due_at, '-infinity')));
         RETURN NEXT;
     END LOOP;
 END $$;

@@ -1,0 +1,14 @@
+# Copy this folder, and put in your own image and addresses.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: keryx
+resources: [namespace.yaml, ../../base]
+images:
+  - {name: keryx, newName: registry.example.com/agents, newTag: "1"}
+configMapGenerator:
+  - name: keryx
+    behavior: merge
+    literals:
+      - KERYX_KAFKA=kafka-bootstrap.kafka:9092
+      - KERYX_MODEL_URL=http://vllm.models:8000/v1
+      - OTEL_EXPORTER_OTLP_ENDPOINT=http://otel-collector.observability:4317
