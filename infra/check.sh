@@ -13,7 +13,7 @@ kubectl kustomize k8s/overlays/example >/dev/null
 [ $# -gt 0 ] || exit 0
 
 scratch="$(mktemp -d)"
-trap 'kill -9 $(jobs -p); wait; rm -r "$scratch"' EXIT
+trap 'kill -9 $(jobs -p); wait 2>/dev/null; rm -r "$scratch"' EXIT
 free_port() { python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])'; }
 etcd="http://127.0.0.1:$(free_port)" port="$(free_port)" token="$(openssl rand -hex 16)"
 echo "$token,admin,admin,system:masters" >"$scratch/tokens"
