@@ -35,6 +35,7 @@ _SETTINGS = {
     "KERYX_EMBEDDED_SLOTS": str(_AT_ONCE),
     "KERYX_MAX_ACTIVE": str(_AT_ONCE),  # more jobs would push each other's prompts out of its cache
     "KERYX_MODEL_TIMEOUT": "3000",
+    "KERYX_KAFKA_FETCH_WAIT_MAX_MS": "250",  # leaves the cores to the model
 }
 
 
