@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import getpass
+import json
 import time
 import uuid
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
@@ -15,11 +16,12 @@ from keryx import tracing
 from keryx.batching import Batcher
 from keryx.bus.admin import ensure_topics
 from keryx.bus.producer import Bus, Record
+from keryx.contracts.encoding import dumps
 from keryx.contracts.errors import NotFoundError, RefusedError, UnreachableError, UsageError
 from keryx.contracts.events import Event
 from keryx.contracts.messages import DeadLetter, Job, Result, Wait
-from keryx.contracts.parsing import parse_message
-from keryx.contracts.views import JobDetail, JobStatus, JobSummary
+from keryx.contracts.parsing import parse_message, read_json
+from keryx.contracts.views import Chunk, JobDetail, JobStatus, JobSummary
 from keryx.settings import Settings
 from keryx.store import jobs, reading
 from keryx.store.database import Database
@@ -121,6 +123,61 @@ class Client:
                 if is_over:
                     return
                 await asyncio.sleep(0.05)
+
+    async def stream(self, id: str, *, after: int = 0) -> AsyncIterator[Chunk]:
+        """The chunks of a job that was sent with `stream=True`, until it ends or waits.
+
+        To reconnect, give the `position` of the last chunk that you had as `after`.
+        """
+        database = await self._ready()
+        while True:
+            is_over = await self.result(id) is not None
+            chunks = await reading.chunks(database, id, after)
+            for chunk in chunks:
+                yield chunk
+                after = chunk.position
+            if not chunks:
+                if not after and await reading.streams(database, id) is False:
+                    raise RefusedError(f'Job {id} was not sent with "stream": true.')
+                if is_over:
+                    return
+                await asyncio.sleep(0.03)
+
+    async def thread_state(
+        self, thread: str, *, agent: str | None = None, graph: str | None = None
+    ) -> dict[str, Any] | None:
+        """As JSON, what the thread's last completed job left or it was seeded with; else None."""
+        target = self._thread_target(thread, agent, graph)
+        state, seed = await reading.thread(await self._ready(), target, thread)
+        if state is None:
+            return seed  # type: ignore[no-any-return]
+        from keryx.graph.codec import decode_plainly  # LangGraph is slow to import
+
+        return json.loads(dumps(decode_plainly(state)[0]))  # type: ignore[no-any-return]
+
+    async def seed_thread(
+        self,
+        thread: str,
+        state: Mapping[str, Any],
+        *,
+        agent: str | None = None,
+        graph: str | None = None,
+    ) -> None:
+        """Replace an idle thread's state. Its next job passes this through the reducers."""
+        if not isinstance(state, Mapping):
+            raise UsageError(f"A thread's state is a mapping, not a {type(state).__name__}.")
+        seed = _strict_json(state)
+        limits = self._settings
+        read_json(seed.encode(), max_bytes=limits.max_output_bytes, max_nesting=limits.max_nesting)
+        target = self._thread_target(thread, agent, graph)
+        await jobs.reset_thread(await self._ready(), target, thread, seed)
+
+    async def delete_thread(
+        self, thread: str, *, agent: str | None = None, graph: str | None = None
+    ) -> None:
+        """Empty an idle thread. Its past jobs stay; `delete(id, with_thread=True)` takes those."""
+        target = self._thread_target(thread, agent, graph)
+        await jobs.reset_thread(await self._ready(), target, thread, None)
 
     async def job(self, id: str) -> JobDetail:
         return await reading.job(await self._ready(), id)
@@ -242,6 +299,10 @@ class Client:
         if not isinstance(job, Job):
             raise UsageError(f"A {job.type} is not a job. Use the client's {job.type}().")
         return job, text
+
+    def _thread_target(self, thread: str, agent: str | None, graph: str | None) -> str:
+        fields = {"thread": thread, "agent": agent, "graph": graph}
+        return self._checked_job(fields | {"objective": None if graph else "-"})[0].target
 
     async def _refuse_conflicts(self, sent: Sequence[Job]) -> None:
         known = await reading.digests(await self._ready(), [job.id for job in sent])

@@ -4,14 +4,18 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from keryx.contracts.errors import KeryxError, UsageError
 from keryx.contracts.events import EventType
 from keryx.contracts.messages import Job, WaitReason
 from keryx.settings import Settings
 
+if TYPE_CHECKING:
+    from langgraph.store.base import BaseStore
+
 EffectStatus = Literal["completed", "rejected", "failed"]
+Reason = WaitReason | Literal["child"]  # a wait for a child is shown to nobody
 
 
 class StepError(KeryxError):
@@ -30,9 +34,13 @@ class StepSignal(BaseException):
 class WaitSignal(StepSignal):
     """Park the step until someone answers; it then runs again from its start."""
 
-    def __init__(self, reason: WaitReason, value: Any) -> None:
+    def __init__(
+        self, reason: Reason, value: Any, key: str | None = None, caller: str | None = None
+    ) -> None:
         self.reason = reason
         self.value = value
+        self.key = key  # tells the step's questions apart
+        self.caller = caller  # the worker in which an unknown call may still be running
 
 
 class DeferSignal(StepSignal):
@@ -44,10 +52,12 @@ class DeferSignal(StepSignal):
 
 
 class Answer(NamedTuple):
-    reason: WaitReason
+    reason: Reason
     value: Any
     by: str | None = None
     note: str | None = None
+    key: str | None = None
+    question: Any = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +68,7 @@ class Context:
     attempt: int
     idempotency_key: str
     context: dict[str, Any]
+    store: "BaseStore"
 
 
 @dataclass
@@ -74,9 +85,14 @@ class RunningStep:
     idempotency_key: str = ""
     tokens_left: int | None = None
     answers: Sequence[Answer] = ()
+    store: Any = None
+    callers: Sequence[str] = ()  # the targets of the jobs that wait for this one
+    # The arguments with which its parents, children and siblings have called a tool.
+    family_calls: Callable[[str], Awaitable[list[Any]]] | None = None
 
     events: list[dict[str, Any]] = field(default_factory=list)
     detail: dict[str, Any] = field(default_factory=dict)  # shown on the step_end event
+    new_jobs: list[tuple[Job, str | None]] = field(default_factory=list)  # with the causing span
     input_tokens: int = 0
     output_tokens: int = 0
     effect: dict[str, Any] | None = None
@@ -97,7 +113,7 @@ class RunningStep:
             message = "The job has spent its budget of tokens. Send it with a larger budget.tokens."
             raise StepError("budget_exceeded", message)
 
-    def ask(self, reason: WaitReason, value: Any) -> Answer:
+    def ask(self, reason: Reason, value: Any) -> Answer:
         """The answer to this step's one question of that kind. The step waits if it has none."""
         for answer in self.answers:
             if answer.reason == reason:
@@ -113,7 +129,7 @@ class RunningStep:
         timeout makes the job wait with `outcome_unknown`, showing `call`.
         Returns `{"result": ...}`: a person has said that it was done. Use that; do not call.
         """
-        unknowns = [answer.value for answer in self.answers if answer.reason == "outcome_unknown"]
+        unknowns = [a.value for a in self.answers if a.reason == "outcome_unknown" and not a.key]
         if unknowns and unknowns[-1]["action"] == "done":
             self.end_effect(call, "completed")
             return {"result": unknowns[-1].get("result")}
@@ -139,4 +155,12 @@ def current_step() -> RunningStep:
 def context() -> Context:
     """The job and attempt that the calling tool or node is running for."""
     step = current_step()
-    return Context(step.job.id, step.attempt, step.idempotency_key, step.job.context)
+    return Context(step.job.id, step.attempt, step.idempotency_key, step.job.context, step.store)
+
+
+def graph_changed(difference: str) -> StepError:
+    return StepError(
+        "graph_changed",
+        f"The graph is not the one that this job started on: {difference}. "
+        "Deploy a graph that fits, then retry the job.",
+    )

@@ -52,6 +52,7 @@ class Settings(BaseSettings):
     max_plan_steps: PositiveInt = Field(10, description="Steps in one plan.")
     max_tool_rounds: PositiveInt = Field(8, description="Rounds of tool calls in one plan step.")
     max_reasks: int = Field(2, ge=0, description="Times a malformed reply is asked for again.")
+    max_delegation_depth: PositiveInt = Field(5, description="Child jobs, one beneath another.")
 
     # Workers
     concurrency: PositiveInt = Field(100, description="Steps at once, per role and process.")

@@ -3,7 +3,7 @@
 import logging
 import socket
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from socketserver import TCPServer, ThreadingMixIn
 from typing import Any
@@ -29,7 +29,7 @@ class Health:
         self.phase: str | None = "starting"  # None while it serves
         self._settings = settings
         self._lease = lease
-        self._reaches = {
+        self._reaches: dict[str, Callable[[], bool]] = {
             "postgres": lambda: lease.is_fresh and not database.outage.is_on,
             "kafka": lambda: not bus.outage.is_on,
         }

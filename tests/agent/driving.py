@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+from keryx.agent.team import members
 from keryx.testing import ScriptedModel
 from tests.tools.steps import in_step
 
@@ -15,7 +16,7 @@ async def drive(agent, script=None, *, settings=None, job=None, answers=(), hist
     ):
         start = {"objective": run.step.job.objective, "history": list(history)}
         try:
-            async for run.state in agent.graph.astream(start, stream_mode="values"):
+            async for run.state in members([agent])[0].graph.astream(start, stream_mode="values"):
                 if run.step.detail:
                     run.details.append(dict(run.step.detail))
                     run.step.detail.clear()

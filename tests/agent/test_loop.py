@@ -22,7 +22,7 @@ def scoring(*scores):
 
 
 def test_the_graph_has_four_nodes_and_starts_at_the_planner():
-    builder = AGENT.graph.builder
+    builder = members([AGENT])[0].graph.builder
     assert list(builder.nodes) == ["planner", "executor", "tool", "evaluator"]
     assert ("__start__", "planner") in builder.edges
     assert builder.nodes["tool"].metadata == {"idempotent": True}

@@ -1,12 +1,10 @@
 """`Agent`: a name, instructions and tools, checked and made into a graph."""
 
-from collections.abc import Callable, Iterable
-from functools import cached_property
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
-from keryx.agent.graph import AgentGraph, build_graph
 from keryx.agent.profile import Profile
 from keryx.contracts.errors import UsageError
 from keryx.contracts.messages import DEFAULT_AGENT, Name
@@ -20,6 +18,10 @@ class _Options(BaseModel):
 
     name: Name
     instructions: str
+    role: str
+    goal: str
+    output: type[BaseModel] | None
+    delegates: list[Any] | tuple[Any, ...]
     model: Name | None
     pass_score: float | None = Field(ge=0, le=1)
     max_plans: PositiveInt | None
@@ -32,7 +34,11 @@ class Agent:
     Args:
         name: What a job's `agent` field says.
         instructions: Shown to the planner, the executor and the judge.
-        tools: Made with `@tool`, or plain functions, which count as not idempotent.
+        role: Who it is. Shown with its instructions, and to agents that can delegate to it.
+        goal: What it is for. Shown likewise.
+        tools: Made with `@tool`. Plain functions and LangChain tools count as not idempotent.
+        delegates: The agents, or their names, that it may hand tasks to.
+        output: The model that its answer must fit. The answer is then JSON, not text.
         model: Used unless the job names another.
         pass_score: The lowest score with which a plan step passes.
         max_plans: How many plans may fall short before the job fails.
@@ -44,7 +50,11 @@ class Agent:
         name: str,
         *,
         instructions: str = "",
-        tools: Iterable[Callable[..., Any]] = (),
+        role: str = "",
+        goal: str = "",
+        tools: Iterable[Any] = (),
+        delegates: Sequence["Agent | str"] = (),
+        output: type[BaseModel] | None = None,
         model: str | None = None,
         pass_score: float | None = None,
         max_plans: int | None = None,
@@ -54,6 +64,10 @@ class Agent:
             _Options(
                 name=name,
                 instructions=instructions,
+                role=role,
+                goal=goal,
+                output=output,
+                delegates=delegates,  # type: ignore[arg-type]
                 model=model,
                 pass_score=pass_score,
                 max_plans=max_plans,
@@ -64,15 +78,15 @@ class Agent:
             raise UsageError(f"Agent {name!r}: {problem['loc'][0]}: {problem['msg']}.") from None
         self.name = name
         self.max_active = max_active
-        self._profile = Profile(instructions, _by_name(name, tools), model, pass_score, max_plans)
+        self._about = " ".join(f"{label}: {text}" for label, text in _about(role, goal))
+        self._delegates = list(delegates)
+        told = "\n".join([*(f"Your {k.lower()}: {v}" for k, v in _about(role, goal)), instructions])
+        self._profile = Profile(
+            name, told.strip(), _by_name(name, tools), model, pass_score, max_plans, output
+        )
 
     def __repr__(self) -> str:
         return f"<agent {self.name}>"
-
-    @cached_property
-    def graph(self) -> AgentGraph:
-        """An ordinary compiled LangGraph, from `{"objective": …}` to a state with an `answer`."""
-        return build_graph(self.name, self._profile)
 
 
 def default_agent() -> Agent:
@@ -80,7 +94,11 @@ def default_agent() -> Agent:
     return Agent(DEFAULT_AGENT, tools=[calculator, read_file, list_files])
 
 
-def _by_name(agent: str, functions: Iterable[Callable[..., Any]]) -> dict[str, AnyTool]:
+def _about(role: str, goal: str) -> list[tuple[str, str]]:
+    return [(label, text) for label, text in (("Role", role), ("Goal", goal)) if text]
+
+
+def _by_name(agent: str, functions: Iterable[Any]) -> dict[str, AnyTool]:
     if isinstance(functions, str) or not isinstance(functions, Iterable):
         raise UsageError(f"Agent {agent!r}: tools must be a list of functions.")
     tools: dict[str, AnyTool] = {}

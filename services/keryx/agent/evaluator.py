@@ -1,5 +1,6 @@
 """The evaluator node: a model judges the result, and the job goes on, replans or ends."""
 
+import json
 from typing import Any
 
 from pydantic import AliasChoices, BaseModel, Field, field_validator
@@ -61,7 +62,7 @@ async def evaluator(profile: Profile, state: State) -> State:
         return {"reviews": reviews, "plan_step": state["plan_step"] + 1, "next": "executor"}
     return {
         "reviews": reviews,
-        "answer": result,
+        "answer": json.loads(result) if profile.output else result,
         "history": [{"objective": state["objective"], "answer": result}],
         "next": "end",
     }

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from itertools import count
 
+from pydantic import BaseModel
+
 from keryx.agent import prompting
 from keryx.agent.evaluator import fall_short
 from keryx.agent.profile import Profile
@@ -16,8 +18,9 @@ from keryx.agent.state import (
     place_in_plan,
 )
 from keryx.agent.transcript import transcript
-from keryx.models import Message, Reply, ToolCall, call_model
-from keryx.models.structured import RETRY_TEMPERATURE
+from keryx.contracts.encoding import dumps
+from keryx.models import Message, Reply, ToolCall, ask_for, call_model
+from keryx.models.structured import RETRY_TEMPERATURE, read_as
 from keryx.runtime import StepError, current_step
 from keryx.tools.definition import same_call
 
@@ -37,8 +40,11 @@ async def executor(profile: Profile, state: State) -> State:
     reply = await _ask(profile, messages, RETRY_TEMPERATURE if state["plan_number"] > 1 else 0)
 
     if not reply.calls:
-        step.detail["result"] = reply.text
-        return {"result": reply.text, "next": "evaluator"}
+        result = reply.text
+        if profile.output and place_in_plan(state) != "step":
+            result = await _fitted(profile, profile.output, messages, reply)
+        step.detail["result"] = result
+        return {"result": result, "next": "evaluator"}
     if out_of_rounds:
         why = f"There was no result after {most_rounds} rounds of tool calls."
         step.detail["result"] = why
@@ -78,10 +84,32 @@ def _messages(profile: Profile, state: State) -> list[Message]:
             prompting.progress(state),
             prompting.objective(state),
             task,
+            _output_form(profile, state),
             _prompt("rounds_left_out", count=left_out) if left_out else "",
         ],
     )
     return opening + shown
+
+
+def _output_form(profile: Profile, state: State) -> str:
+    if profile.output is None or place_in_plan(state) == "step":
+        return ""
+    return _prompt("output", schema=dumps(profile.output.model_json_schema()))
+
+
+async def _fitted(
+    profile: Profile, shape: type[BaseModel], messages: list[Message], reply: Reply
+) -> str:
+    """The answer as JSON of that shape, for which the model is asked if it gave something else."""
+    try:
+        answer = read_as(shape, reply)
+    except ValueError as problem:
+        said = {"role": "assistant", "content": prompting.excerpt(reply.text, 2000)}
+        again = {"role": "user", "content": _prompt("not_the_output", problem=problem)}
+        answer = await ask_for(
+            shape, [*messages, said, again], purpose="output", model=profile.model
+        )
+    return answer.model_dump_json(by_alias=True)
 
 
 async def _ask(profile: Profile, messages: list[Message], temperature: float) -> Reply:
@@ -137,6 +165,7 @@ def _prepared(profile: Profile, state: State, asked: Sequence[ToolCall]) -> list
             tool=wanted.name,
             arguments=wanted.arguments,
             repeated=repeated,
+            known=tool is not None,
             problem=wanted.problem,
         )
         taken.add(call["id"])

@@ -11,6 +11,7 @@ class Call(TypedDict):
     tool: str
     arguments: dict[str, Any]
     repeated: bool  # it would repeat an effect, so it needs approval
+    known: bool  # the agent had the tool when the call was made
     problem: str | None  # why it must not run
 
 
@@ -59,7 +60,7 @@ class State(TypedDict, total=False):
     outputs: Annotated[list[Output], add]
     reviews: Annotated[list[Review], add]
 
-    answer: str
+    answer: Any  # text, or JSON for an agent with an output model
 
 
 def current_goal(state: State) -> str:

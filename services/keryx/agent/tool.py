@@ -2,16 +2,33 @@
 
 from keryx.agent.profile import Profile
 from keryx.agent.state import Call, State
+from keryx.runtime import current_step, graph_changed
 from keryx.tools import call_tool
+from keryx.tools.definition import same_call
 
 
 async def tool(profile: Profile, call: Call) -> State:
+    if call["known"] and call["tool"] not in profile.tools:
+        raise graph_changed(f"the agent no longer has the tool {call['tool']!r}")
     status, text = await call_tool(
         profile.tools,
         call["tool"],
         call["arguments"],
         call_id=call["id"],
-        repeated=call["repeated"],
+        repeated=call["repeated"] or await _was_made_elsewhere(profile, call),
         problem=call["problem"],
     )
     return {"outputs": [{"call_id": call["id"], "status": status, "text": text}]}
+
+
+async def _was_made_elsewhere(profile: Profile, call: Call) -> bool:
+    """A replan can delegate the same task again, to a child that knows nothing of the first."""
+    step, made = current_step(), profile.tools.get(call["tool"])
+    if (
+        not (step.family_calls and (step.callers or profile.delegates))
+        or not made
+        or made.idempotent
+    ):
+        return False
+    earlier = await step.family_calls(made.name)
+    return any(same_call(made, arguments, call["arguments"]) for arguments in earlier)

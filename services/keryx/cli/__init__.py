@@ -11,6 +11,7 @@ from keryx.cli.dev import dev
 from keryx.cli.dlq import dlq
 from keryx.cli.doctor import doctor
 from keryx.cli.exits import run_to_exit
+from keryx.cli.graph import graph
 from keryx.cli.migrate import migrate
 from keryx.cli.reading import jobs, show, trace
 from keryx.cli.run import run
@@ -27,7 +28,7 @@ commands = typer.Typer(
 )
 for command in (
     *(run, dev, worker, submit),
-    *(jobs, show, trace),
+    *(jobs, show, trace, graph),
     *(approve, reject, resume, cancel, retry, delete),
     *(migrate, doctor),
 ):

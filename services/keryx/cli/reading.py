@@ -86,6 +86,7 @@ def _facts(job: "JobDetail") -> Iterator[tuple[str, str]]:
         "Graph": job.graph,
         "Input": None if job.input is None else brief(as_json(job.input)),
         "Thread": job.thread,
+        "Parent": job.parent,
         "Priority": job.priority,
         "Created": local_time(job.created_at),
         "Ended": job.ended_at and local_time(job.ended_at),
@@ -118,6 +119,7 @@ def _sections(job: "JobDetail") -> Iterator[tuple[str, list[str]]]:
     from keryx.cli.wording import decision_in_words, effect_in_words, waits_in_words
 
     yield "Waiting", list(waits_in_words(job.id, job.waiting))
+    yield "Children", job.children
     yield "Decisions", [decision_in_words(decision) for decision in job.decisions]
     if job.result:
         yield "Effects", [effect_in_words(effect) for effect in job.result.effects]

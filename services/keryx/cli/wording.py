@@ -24,6 +24,9 @@ def lines_of(event: Event) -> Iterator[Line]:
         style = {"success": "magenta", "skipped": "yellow"}.get(event.status or "", "red")
         outcome = brief(event.tool_output or "")
         yield Line("tool", f"{call_in_words(event.tool_name, event.tool_args)} -> {outcome}", style)
+    elif event.type == "agent_delegate":
+        task = brief((event.tool_args or {}).get("task"))
+        yield Line("delegate", f"{one_line(event.target_agent or '')}: {task}", "magenta")
     elif event.type == "step_end" and event.outcome == "done":
         yield from _decision(event.detail or {})
 

@@ -51,6 +51,7 @@ class Event(BaseModel):
     )
     error_code: str | None = None
     tool_call_id: str | None = Field(None, description="Pairs a tool_result with its tool_call.")
+    child_id: str | None = Field(None, description="On agent_delegate: the child job.")
     purpose: str | None = Field(None, description="Why the model was called.")
     content: str | None = Field(None, description="On llm_response: the model's text.")
     finish_reason: str | None = None

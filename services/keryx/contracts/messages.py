@@ -21,6 +21,7 @@ from keryx.contracts.events import SCHEMA_VERSION
 Priority = Literal["high", "normal", "low"]
 PRIORITIES: tuple[Priority, ...] = ("high", "normal", "low")  # stored as the index
 WaitReason = Literal["interrupt", "approval", "outcome_unknown", "guard"]
+StreamMode = Literal["messages", "updates", "custom"]
 DEFAULT_AGENT = "default"
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
@@ -82,6 +83,12 @@ class Job(_Addressed):
     graph: Name | None = None
     input: Any = None
     thread: Name | None = Field(None, description="Jobs of one thread run in order, sharing state.")
+    if_busy: Literal["queue", "reject", "supersede"] = Field(
+        "queue", description="What to do if the thread has a job that has not ended."
+    )
+    stream: bool | list[StreamMode] = Field(
+        False, description="Keep chunks for `Client.stream`: of every mode, or of those listed."
+    )
     priority: Priority = "normal"
     budget: Budget | None = None
     model: Name | None = Field(None, description="Replaces the agent's model for this job.")
@@ -99,6 +106,8 @@ class Job(_Addressed):
             raise ValueError("a job needs an objective, or else a graph and its input")
         elif self.input is not None:
             raise ValueError("an agent takes an objective; input is for a graph")
+        if self.if_busy != "queue" and self.thread is None:
+            raise ValueError("if_busy needs a thread")
         return self
 
     @property
@@ -187,6 +196,7 @@ class Usage(Outbound):
 class Effect(Outbound):
     """A call that is not safe to repeat, and what became of it."""
 
+    job: str | None = Field(None, description="The job that made it: this one, or a child.")
     step: int
     node: str
     tool: str | None = None
@@ -202,12 +212,13 @@ class Result(Outbound):
     id: str
     sequence: int = Field(description="A job's highest sequence is its latest result.")
     status: Literal["completed", "failed", "cancelled", "waiting"]
-    output: Any = Field(None, description="An agent's answer as text, or a graph's output state.")
+    output: Any = Field(None, description="An agent's answer, or a graph's output state.")
     error: Failure | None = None
     waiting: list[Wait] = Field([], description="Every wait still open.")
     effects: list[Effect] = Field([], description="Listed when the job failed or was cancelled.")
     usage: Usage = Usage()
     metadata: dict[str, Any] = {}
+    parent: str | None = Field(None, description="The job that delegated this one.")
     trace_id: str
     reference: str | None = Field(
         None,

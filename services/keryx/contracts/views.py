@@ -3,7 +3,18 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from keryx.contracts.messages import Failure, Outbound, Priority, Result, Usage, Wait, WaitReason
+from pydantic import Field
+
+from keryx.contracts.messages import (
+    Failure,
+    Outbound,
+    Priority,
+    Result,
+    StreamMode,
+    Usage,
+    Wait,
+    WaitReason,
+)
 
 JobStatus = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
 
@@ -15,6 +26,7 @@ class JobSummary(Outbound):
     status: JobStatus
     priority: Priority
     thread: str | None
+    parent: str | None
     usage: Usage
     error: Failure | None
     created_at: datetime
@@ -51,9 +63,21 @@ class JobDetail(JobSummary):
     objective: str | None
     input: Any
     steps: list[StepView]
+    children: list[str]
     waiting: list[Wait]
     decisions: list[DecisionView]
     result: Result | None
+
+
+class Chunk(Outbound):
+    """A piece of a job's stream. A `reset` voids the earlier chunks of its step."""
+
+    position: int
+    step: int
+    node: str
+    mode: StreamMode | Literal["reset"]
+    namespace: list[str] = Field([])  # the subgraph that it came from
+    data: Any = None
 
 
 class Offer(Outbound):
@@ -63,6 +87,8 @@ class Offer(Outbound):
     entry_role: str
     roles: list[str]
     max_active: int | None
+    fingerprint: str = ""
+    parts: list[str] = Field([])  # its nodes and tools
 
 
 class WorkerView(Outbound):

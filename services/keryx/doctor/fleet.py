@@ -21,6 +21,7 @@ class Fleet:
     backlog: dict[str, int]
     jobs: dict[str, int]  # by target
     steps: dict[tuple[str, str], int]  # by target and role
+    held_back: dict[tuple[str, str], int]  # those of them that wait for a deploy to finish
 
     @property
     def live_roles(self) -> list[str]:
@@ -37,6 +38,7 @@ async def read_fleet(database: Database) -> Fleet:
         await reading.backlog(database),
         await inspection.jobs_by_target(database),
         await inspection.steps_by_target(database),
+        await inspection.steps_left_to_others(database),
     )
 
 
@@ -70,6 +72,11 @@ def check_offers(fleet: Fleet) -> list[Finding]:
         if target in offered and pool and all(target not in worker.targets for worker in pool):
             what = f"No live {role} worker offers {_named(target)}, for {counted(n, 'step')}."
             findings.append(problem("offers", f"{what} {advice}"))
+    for (target, role), n in fleet.held_back.items():
+        what = (
+            f"No live {role} worker has the version of {_named(target)} that {counted(n, 'step')}"
+        )
+        findings.append(problem("offers", f"{what} began on. Finish the deploy, or roll it back."))
     return findings or [ok("offers", "No job lacks a worker that has its agent or graph.")]
 
 

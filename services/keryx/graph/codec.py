@@ -8,13 +8,14 @@ import dataclasses
 import importlib
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from pathlib import Path, PosixPath, PurePosixPath
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -26,6 +27,16 @@ from pydantic import BaseModel
 class UnstorableError(Exception):
     pass
 
+
+class Tail(NamedTuple):
+    """Stands for a list that starts with all of one that the reader has. Decoding joins them."""
+
+    key: str
+    kept: int
+    items: list[Any]
+
+
+Prefixes = Callable[[str, int], list[Any]]  # given a Tail's key and count
 
 _FACTORIES: dict[str, Any] = {k.__name__: k for k in (list, dict, set, int, float, str)}
 
@@ -68,6 +79,7 @@ _PLAIN: dict[type, tuple[int, Callable[[Any], Any], Callable[[Any], Any]]] = {
     Counter: (18, dict, Counter),
     defaultdict: (19, _split_defaultdict, lambda p: defaultdict(_FACTORIES[p[0]], p[1])),
     range: (20, lambda v: [v.start, v.stop, v.step], lambda p: range(*p)),
+    Tail: (21, list, Tail._make),
 }
 _FROM_PARTS = {code: join for code, _, join in _PLAIN.values()}
 _MODEL, _DATACLASS, _ENUM, _NAMED_TUPLE = range(64, 68)
@@ -80,10 +92,28 @@ def encode(value: Any) -> bytes:
         raise UnstorableError(f"a value that contains itself or nests too deep ({error})") from None
 
 
-def decode(data: bytes) -> Any:
+def decode(data: bytes, prefixes: Prefixes | None = None) -> Any:
+    return _unpack(data, partial(_rebuild, prefixes))
+
+
+def decode_plainly(data: bytes) -> Any:
+    """For a process that lacks the app's classes: their instances come back as their fields."""
+    return _unpack(data, _fields_of)
+
+
+def _unpack(data: bytes, hook: Callable[[int, bytes], Any]) -> Any:
     return msgpack.unpackb(
-        data, ext_hook=_rebuild, strict_map_key=False, unicode_errors="surrogatepass"
+        data, ext_hook=hook, strict_map_key=False, unicode_errors="surrogatepass"
     )
+
+
+def _fields_of(code: int, data: bytes) -> Any:
+    parts = decode_plainly(data)
+    if code in _FROM_PARTS:
+        with suppress(TypeError):  # a set of instances, say
+            return _FROM_PARTS[code](parts)
+        return parts
+    return tuple(parts[1]) if code == _NAMED_TUPLE else parts[1]
 
 
 def _pack(value: Any) -> bytes:
@@ -120,10 +150,13 @@ def _extend(value: Any) -> msgpack.ExtType:
     return msgpack.ExtType(code, _pack([_name_of(kind), *parts]))
 
 
-def _rebuild(code: int, data: bytes) -> Any:
-    parts = decode(data)
+def _rebuild(prefixes: Prefixes | None, code: int, data: bytes) -> Any:
+    parts = decode(data, prefixes)
     if code in _FROM_PARTS:
-        return _FROM_PARTS[code](parts)
+        value = _FROM_PARTS[code](parts)
+        if prefixes and type(value) is Tail:
+            return prefixes(value.key, value.kept) + value.items
+        return value
     kind = _class_named(parts[0])
     if code == _MODEL and issubclass(kind, BaseModel):
         model = kind.model_construct(_fields_set=set(parts[2]), **parts[1])

@@ -1,19 +1,24 @@
 """A graph as keryx runs it: each node's role, and how a job becomes input and state output."""
 
+import hashlib
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from langchain_core.messages import BaseMessage, HumanMessage
 from langgraph._internal._config import DEFAULT_RECURSION_LIMIT
-from langgraph.channels import BaseChannel, UntrackedValue
+from langgraph.channels import BaseChannel, BinaryOperatorAggregate, UntrackedValue
 from langgraph.constants import START
+from langgraph.graph.message import add_messages
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel._read import PregelNode
 
 from keryx.contracts.errors import UsageError
 from keryx.contracts.messages import Job
 from keryx.contracts.views import Offer
+from keryx.graph.refusals import reasons_against
+from keryx.graph.subgraphs import guard_effects
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 
@@ -25,7 +30,8 @@ _ROLE = re.compile(r"(?!keeper$|all$)[A-Za-z0-9_-]{1,40}")
 class Node:
     role: str
     idempotent: bool
-    timeout: float | None
+    timeout: float | None = None
+    guards: Collection[int] = ()  # of the nodes in its subgraphs that are not idempotent
 
 
 class Program:
@@ -39,39 +45,54 @@ class Program:
         thread_keys: Sequence[str] | None = None,
         idempotent: Mapping[str, bool] | None = None,
         max_active: int | None = None,
+        tools: Iterable[str] = (),
     ) -> None:
         self.target = target
         self.graph = graph
         self.input_of = input_of
         self.output_of = output_of
+        self.given_store = graph.store
+        self.store = graph.store  # a worker puts its own in place of one in memory
+        self.for_job: Callable[[Job], Awaitable[Program]] | None = None  # of a graph factory
         self.channels = {k: v for k, v in graph.channels.items() if isinstance(v, BaseChannel)}
         self.managed: dict[str, Any] = {
             k: v for k, v in graph.channels.items() if k not in self.channels
         }
         self.state_keys = frozenset(graph.builder.channels)
-        self.thread_keys = self.state_keys if thread_keys is None else frozenset(thread_keys)
+        tracked = (k for k in self.state_keys if not isinstance(self.channels[k], UntrackedValue))
+        self.thread_keys = frozenset(tracked if thread_keys is None else thread_keys)
+        self.own_message_channels: dict[str, Any] = {
+            key: BinaryOperatorAggregate(list, add_messages)
+            for key, channel in self.channels.items()
+            if _wraps_add_messages(channel)
+        }
         self.recursion_limit = int(
             (graph.config or {}).get("recursion_limit", DEFAULT_RECURSION_LIMIT)
         )
-        self._refuse_what_cannot_work()
+        for reason in reasons_against(graph):
+            raise self._refusal(reason)
+        self._overrides = idempotent or {}
         self.nodes = {
-            name: self._describe(name, node, (idempotent or {}).get(name))
-            for name, node in graph.nodes.items()
-            if name != START
+            name: self._describe(name, node) for name, node in graph.nodes.items() if name != START
         }
+        self.stops_before = self._chosen(graph.interrupt_before_nodes)
+        self.stops_after = self._chosen(graph.interrupt_after_nodes)
         # The start goes to a pool that the job needs anyway, most likely for its first node.
         first = sorted(end for start, end in graph.builder.edges if start == START)
         roles = [self.nodes[name].role for name in (*first, *self.nodes) if name in self.nodes]
         entry_role = roles[0] if roles else "executor"
-        self.nodes[START] = Node(entry_role, idempotent=True, timeout=None)
+        self.nodes[START] = Node(entry_role, idempotent=True)
+        parts = sorted([*self.nodes, *(f"tool {name}" for name in tools)])
         self.offer = Offer(
             target=target,
             entry_role=entry_role,
             roles=sorted({entry_role, *roles}),
             max_active=max_active,
+            fingerprint=self._fingerprint(parts),
+            parts=parts,
         )
 
-    def _describe(self, name: str, node: PregelNode, idempotent: bool | None) -> Node:
+    def _describe(self, name: str, node: PregelNode) -> Node:
         metadata = node.metadata or {}
         role = _role_of(name, node)
         if not isinstance(role, str) or not _ROLE.fullmatch(role):
@@ -79,30 +100,35 @@ class Program:
                 f"node {name!r} has the role {role!r}. A role is up to 40 letters, digits, "
                 "hyphens and underscores, and is not 'keeper' or 'all'"
             )
-        if idempotent is None:
-            idempotent = _is_idempotent(name, node)
         timeout = metadata.get("timeout")
-        if not isinstance(idempotent, bool):
-            raise self._refusal(f"node {name!r} must have True or False for 'idempotent'")
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise self._refusal(f"node {name!r} must have a number of seconds for 'timeout'")
-        return Node(role, idempotent, timeout)
+        if self._overrides.get(name, metadata.get("idempotent")) is True:
+            return Node(role, True, timeout)
+        guards = guard_effects(node, self._has_effect)
+        idempotent = guards is not None and not self._has_effect(name, node)
+        return Node(role, idempotent, timeout, guards or ())
 
-    def _refuse_what_cannot_work(self) -> None:
-        if self.graph.interrupt_before_nodes or self.graph.interrupt_after_nodes:
-            raise self._refusal(
-                "interrupt_before and interrupt_after are not supported; use interrupt()"
-            )
-        for key, channel in self.channels.items():
-            if isinstance(channel, UntrackedValue):
-                raise self._refusal(f"{key!r} is an UntrackedValue, which cannot cross processes")
-        for name, node in self.graph.nodes.items():
-            if not name.isprintable() or name == "__join__":
-                raise self._refusal(f"a node cannot be named {name!r}")
-            if node.error_handler_node:
-                raise self._refusal(f"node {name!r} has an error_handler, which is not supported")
-            if node.timeout and node.timeout.idle_timeout:
-                raise self._refusal(f"node {name!r} has an idle_timeout, which is not supported")
+    def _has_effect(self, name: str, node: PregelNode) -> bool:
+        own = (node.metadata or {}).get("idempotent", _role_of(name, node) != "tool")
+        if not isinstance(idempotent := self._overrides.get(name, own), bool):
+            raise self._refusal(f"node {name!r} must have True or False for 'idempotent'")
+        return not idempotent
+
+    def _chosen(self, names: Iterable[str]) -> frozenset[str]:
+        return frozenset(self.nodes if names == "*" else names) - {START}
+
+    def _fingerprint(self, parts: list[str]) -> str:
+        builder = self.graph.builder
+        branches = [
+            (start, name, sorted((branch.ends or {}).values()))
+            for start, named in builder.branches.items()
+            for name, branch in named.items()
+        ]
+        roles = [(name, node.role) for name, node in self.nodes.items()]
+        sets = (self.channels, builder.edges, branches, roles, self.stops_before, self.stops_after)
+        shape: list[Any] = [parts, *(sorted(map(repr, one)) for one in sets)]
+        return hashlib.blake2b(ascii(shape).encode(), digest_size=16).hexdigest()
 
     def _refusal(self, reason: str) -> UsageError:
         kind, _, name = self.target.partition(":")
@@ -113,8 +139,12 @@ def _role_of(name: str, node: PregelNode) -> Any:
     return (node.metadata or {}).get("role", _ROLE_BY_NAME.get(name, "executor"))
 
 
-def _is_idempotent(name: str, node: PregelNode) -> Any:
-    """A subgraph runs as one step, so it is safe to repeat only if all of its nodes are."""
-    inner = (item for graph in node.subgraphs for item in getattr(graph, "nodes", {}).items())
-    by_default = _role_of(name, node) != "tool" and all(_is_idempotent(*item) for item in inner)
-    return (node.metadata or {}).get("idempotent", by_default)
+def _wraps_add_messages(channel: BaseChannel[Any, Any, Any]) -> bool:
+    """Whether a reducer of the user's own gives messages ids, as found by trying it."""
+    if not isinstance(channel, BinaryOperatorAggregate) or channel.operator is add_messages:
+        return False
+    try:
+        merged = channel.operator([], [HumanMessage("?")])
+        return isinstance(merged[0], BaseMessage) and merged[0].id is not None
+    except Exception:  # it is for something else
+        return False

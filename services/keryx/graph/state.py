@@ -3,13 +3,14 @@
 import hashlib
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from langgraph._internal._constants import INPUT, PULL, PUSH
+from langgraph._internal._constants import INPUT, PULL, PUSH, RESUME, TASKS
 from langgraph._internal._typing import MISSING
-from langgraph.channels import BaseChannel, EphemeralValue, LastValue
+from langgraph.channels import BaseChannel, EphemeralValue, LastValue, UntrackedValue
 from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.base import Checkpoint
@@ -22,12 +23,12 @@ from keryx.contracts.messages import Job
 from keryx.graph.codec import decode, encode
 from keryx.graph.isolation import isolated
 from keryx.graph.program import Program
-from keryx.runtime import StepError
+from keryx.runtime import graph_changed
 
 Channel = BaseChannel[Any, Any, Any]
 Entry = tuple[int, str, int | None, bytes]  # superstep, node, place among the Sends, writes
 
-_NOTHING = encode([{}, {}, {}])
+JOIN = "__join__"
 _PURE_REDUCERS = (operator.add, operator.or_, add_messages)
 
 
@@ -37,39 +38,56 @@ class Task(NamedTuple):
     role: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class GraphState:
     program: Program
     job: Job
     channels: Mapping[str, Channel]
-    versions: Mapping[str, Any]
-    seen: Mapping[str, Mapping[str, Any]]
+    versions: Mapping[str, Any] = field(default_factory=dict)
+    seen: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    ran: Sequence[str] = ()  # in the last superstep
+    resumed_before: int = 0  # the superstep from which the recursion limit counts
+    lost: frozenset[str] = frozenset()  # nodes that were called for in a way that this graph lacks
     updated: set[str] | None = None
 
     @classmethod
-    def restore(cls, program: Program, job: Job, snapshot: bytes | None) -> "GraphState":
-        """From a snapshot; or the job's start, on its thread's state or on nothing."""
-        values, versions, seen = decode(snapshot or _NOTHING)
-        channels = {
-            key: spec.from_checkpoint(values.get(key, MISSING))
-            for key, spec in program.channels.items()
-        }
-        state = cls(program, job, channels, versions, seen)
-        if versions:
-            return state
-        given = [(START, isolated(program.input_of(job)))]
-        return state._apply([[PregelTaskWrites((), INPUT, given, [])]])
+    def holding(cls, program: Program, job: Job, values: Mapping[str, Any]) -> "GraphState":
+        return cls(program, job, _channels(program, values))
+
+    @classmethod
+    def restore(cls, program: Program, job: Job, snapshot: bytes) -> "GraphState":
+        values, versions, seen, ran, resumed_before = decode(snapshot)
+        sends = [(TASKS, send) for send in values.get(TASKS, ())]
+        unknown = [(key, value) for key, value in values.items() if key not in program.channels]
+        lost = _lost_nodes(program, [*sends, *(w for w in unknown if not _is_idle_join(*w))])
+        channels = _channels(program, values)
+        return cls(program, job, channels, versions, seen, ran, resumed_before, lost)
+
+    def started(self) -> "GraphState":
+        """With the job's input, ready for its first step."""
+        return self.updated_with([(START, isolated(self.program.input_of(self.job)))])
+
+    def updated_with(self, writes: Sequence[tuple[str, Any]]) -> "GraphState":
+        return self._after([PregelTaskWrites((), INPUT, writes, [])], 0)
 
     def folded(self, entries: Iterable[Entry]) -> "GraphState":
         """The entries must be whole supersteps, in order."""
-        supersteps = [
-            [self._task_writes(*entry[1:]) for entry in group]
-            for _, group in groupby(entries, key=operator.itemgetter(0))
-        ]
-        return self._apply(supersteps) if supersteps else self
+        state, own = self, set[str]()
+        for (superstep, _), group in groupby(entries, key=lambda e: (e[0], e[1] == JOIN)):
+            state = state._after([state._task_writes(*e[1:]) for e in group], superstep, own)
+        return state
+
+    @property
+    def stop(self) -> int:
+        """The last superstep that may run."""
+        return self.resumed_before + self.program.recursion_limit
 
     def next_tasks(self, superstep: int) -> list[Task]:
         program = self.program
+        if self.lost:
+            node = min(self.lost)
+            how = "reached in another way" if node in program.nodes else "gone"
+            raise graph_changed(f"its node {node!r}, which the job has yet to run, is {how}")
         tasks = prepare_next_tasks(
             self.checkpoint(superstep),
             [],
@@ -78,7 +96,7 @@ class GraphState:
             program.managed,
             {"configurable": {}},
             superstep,
-            program.recursion_limit,
+            self.stop,
             for_execution=False,
             trigger_to_nodes=program.graph.trigger_to_nodes,
             updated_channels=self.updated,
@@ -109,62 +127,104 @@ class GraphState:
         return self.program.output_of(values)
 
     def snapshot(self) -> bytes:
-        return encode([self._values(self.channels), self.versions, self.seen])
+        values = self.values(self.channels)
+        return encode([values, self.versions, self.seen, list(self.ran), self.resumed_before])
 
     def thread_state(self) -> bytes:
-        return encode([self._values(self.program.thread_keys), {}, {}])
+        return encode([self.values(self.program.thread_keys), {}, {}, [], 0])
 
-    def _values(self, keys: Iterable[str]) -> dict[str, Any]:
+    def values(self, keys: Iterable[str]) -> dict[str, Any]:
         values = {key: _contents(self.channels[key]) for key in keys}
         return {key: value for key, value in values.items() if value is not MISSING}
 
     def _task_writes(self, node: str, send: int | None, body: bytes) -> PregelTaskWrites:
-        if node not in self.program.nodes:
-            raise graph_changed(f"it has no node {node!r}")
+        writes = decode(body, partial(_prefix, self.channels))
+        if node == JOIN:  # a person's update at a static interrupt
+            return PregelTaskWrites((), INPUT, writes, [])
         if send is not None:
-            return PregelTaskWrites((PUSH, send, False), node, decode(body), (PUSH,))
-        triggers = self.program.graph.nodes[node].triggers
-        return PregelTaskWrites((PULL, node), node, decode(body), triggers)
+            return PregelTaskWrites((PUSH, send, False), node, writes, (PUSH,))
+        # A finished node that a deploy has removed leaves its writes all the same.
+        known = self.program.graph.nodes.get(node)
+        return PregelTaskWrites((PULL, node), node, writes, known.triggers if known else (PUSH,))
 
-    def _apply(self, supersteps: Sequence[Sequence[PregelTaskWrites]]) -> "GraphState":
-        written = {key for tasks in supersteps for task in tasks for key, _ in task.writes}
-        channels = {
-            key: isolated_channel(channel)
-            if key in written and key in self.program.state_keys and _may_mutate(channel)
-            else channel.copy()
-            for key, channel in self.channels.items()
-        }
+    def _after(
+        self, tasks: Sequence[PregelTaskWrites], superstep: int, own: set[str] | None = None
+    ) -> "GraphState":
+        """`own` has the keys whose values no other state shares, and is added to."""
+        program, own = self.program, set() if own is None else own
+        channels = {key: channel.copy() for key, channel in self.channels.items()}
+        ran = [task.name for task in tasks if task.name != INPUT]
+        resumed_before, lost = self.resumed_before, self.lost.difference(ran)
+        for task in tasks:
+            for key, value in task.writes:
+                if key == RESUME:
+                    resumed_before = superstep + 1
+                elif key == TASKS or key not in channels:
+                    lost |= _lost_nodes(program, [(key, value)])
+                elif key in program.state_keys and key not in own and _may_mutate(channels[key]):
+                    channels[key] = isolated_channel(channels[key])
+                    own.add(key)
+        known = [t._replace(writes=[w for w in t.writes if w[0] in channels]) for t in tasks]
         versions = dict(self.versions)
         seen = {node: dict(triggers) for node, triggers in self.seen.items()}
         checkpoint: Any = {"channel_versions": versions, "versions_seen": seen}
-        for tasks in supersteps:
-            updated = apply_writes(
-                checkpoint, channels, tasks, increment, self.program.graph.trigger_to_nodes
-            )
-        return GraphState(self.program, self.job, channels, versions, seen, updated)
-
-
-def graph_changed(difference: str) -> StepError:
-    return StepError(
-        "graph_changed",
-        f"The graph is not the one that this job started on: {difference}. "
-        "Deploy a graph that fits, then retry the job.",
-    )
+        updated = apply_writes(
+            checkpoint, channels, known, increment, program.graph.trigger_to_nodes
+        )
+        hint = updated if ran else None  # an update leaves the same nodes due
+        return GraphState(
+            program, self.job, channels, versions, seen, ran, resumed_before, lost, hint
+        )
 
 
 def isolated_channel(channel: Channel) -> Channel:
     contents = _contents(channel)
-    return channel.from_checkpoint(contents if contents is MISSING else isolated(contents))
+    return _filled(channel, contents if contents is MISSING else isolated(contents))
+
+
+def _channels(program: Program, values: Mapping[str, Any]) -> dict[str, Channel]:
+    return {key: _filled(spec, values.get(key, MISSING)) for key, spec in program.channels.items()}
+
+
+def _filled(spec: Channel, contents: Any) -> Channel:
+    channel = spec.from_checkpoint(contents)
+    if type(channel) is UntrackedValue:
+        channel.value = contents
+    return channel
 
 
 def _contents(channel: Channel) -> Any:
-    # These two leave their value to a checkpointer, so their checkpoint() lacks it.
-    if isinstance(channel, DeltaChannel | TranscriptChannel) and channel.is_available():
+    # The checkpoint() of these lacks their value.
+    if (
+        type(channel) in (DeltaChannel, TranscriptChannel, UntrackedValue)
+        and channel.is_available()
+    ):
         return channel.get()
     return channel.checkpoint()
 
 
 def _may_mutate(channel: Channel) -> bool:
-    if isinstance(channel, LastValue | EphemeralValue):
+    if type(channel) in (LastValue, EphemeralValue):
         return False
     return getattr(channel, "operator", None) not in _PURE_REDUCERS
+
+
+def _prefix(channels: Mapping[str, Channel], key: str, length: int) -> list[Any]:
+    held = channels[key].get() if key in channels and channels[key].is_available() else None
+    if not isinstance(held, list) or len(held) != length:
+        raise graph_changed(f"its key {key!r} is gone, or has another reducer")
+    return isolated(held)  # type: ignore[no-any-return]
+
+
+def _lost_nodes(program: Program, writes: Iterable[tuple[str, Any]]) -> frozenset[str]:
+    lost = set()
+    for key, value in writes:
+        if key == TASKS and value.node not in program.nodes:
+            lost.add(value.node)
+        elif key not in program.channels and key.startswith(("branch:to:", "join:")):
+            lost.add(key.rpartition(":")[2])
+    return frozenset(lost)
+
+
+def _is_idle_join(key: str, contents: Any) -> bool:
+    return key.startswith("join:") and not (contents[0] if type(contents) is tuple else contents)

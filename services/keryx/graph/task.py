@@ -1,119 +1,128 @@
-"""Running one node, and turning what it wrote into bytes."""
+"""Running one node."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from langgraph._internal._config import merge_configs
 from langgraph._internal._constants import (
+    CONFIG_KEY_CALL,
+    CONFIG_KEY_CHECKPOINTER,
     CONFIG_KEY_DURABILITY,
+    CONFIG_KEY_RESUMING,
     CONFIG_KEY_RUNTIME,
+    CONFIG_KEY_SCRATCHPAD,
     PULL,
     PUSH,
     RESUME,
-    TASKS,
 )
-from langgraph.errors import GraphInterrupt, ParentCommand
+from langgraph.errors import GraphInterrupt, ParentCommand, is_invalid_resume
 from langgraph.pregel._algo import prepare_single_task
-from langgraph.pregel._messages import ensure_message_ids
+from langgraph.pregel._io import map_output_updates
 from langgraph.pregel._retry import _should_retry_on
 from langgraph.pregel.main import _coerce_context
 from langgraph.runtime import Runtime
 from langgraph.types import PregelExecutableTask, RetryPolicy
 from pydantic import ValidationError
 
-from keryx.contracts.encoding import nests_deeper_than
-from keryx.graph.codec import UnstorableError, encode
+from keryx.contracts.messages import Job
 from keryx.graph.isolation import isolated
-from keryx.graph.state import Channel, GraphState, graph_changed, isolated_channel
-from keryx.runtime import StepError, WaitSignal
-from keryx.settings import Settings
-
-_WRAPPING = 2  # the list of writes, and each one's pair
+from keryx.graph.journal import Journal, Notebook
+from keryx.graph.questions import OWN_TASK, Questions
+from keryx.graph.state import Channel, GraphState, isolated_channel
+from keryx.graph.streaming import Stream
+from keryx.graph.writes import RESUMED, encode_writes, usable
+from keryx.runtime import RunningStep, StepError, graph_changed
 
 
 class NodeTask:
     def __init__(
-        self, state: GraphState, node: str, send: int | None, superstep: int, resumes: list[Any]
+        self,
+        state: GraphState,
+        place: tuple[int, str, int | None],
+        step: RunningStep,
+        notebook: Notebook,
+        stream: Stream | None,
     ) -> None:
-        self._program = state.program
-        self._node = node
-        path = (PULL, node) if send is None else (PUSH, send)
-        task = _prepare(state, path, superstep)
+        superstep, node, send = place
+        self._state, self._node, self._step, self._stream = state, node, step, stream
+        self._is_resumed = any(answer.reason == "interrupt" for answer in step.answers)
+        stop = superstep + 1 + state.program.recursion_limit if self._is_resumed else state.stop
+        task = _prepare(state, (PULL, node) if send is None else (PUSH, send), superstep, stop)
         if task is None or task.name != node:
-            raise graph_changed(f"its node {node!r} is gone, or is no longer due here")
+            how = "no longer due here" if node in state.program.nodes else "gone"
+            raise graph_changed(f"its node {node!r} is {how}")
         self._task = task
         self._input = task.input if send is None else isolated(task.input)
-        task.config["configurable"]["__pregel_scratchpad"].resume.extend(resumes)
+        self._questions = Questions(step.answers)
+        self.journal = Journal(node, notebook, self._questions, state.program.nodes[node].guards)
+        self._config = stream.attached_to(task.config) if stream else task.config
+        configurable = self._config["configurable"]
+        configurable[CONFIG_KEY_CHECKPOINTER] = self.journal
+        configurable[CONFIG_KEY_SCRATCHPAD].resume.extend(self._questions.resumes(OWN_TASK))
+        if step.attempt > 1:
+            runtime = configurable[CONFIG_KEY_RUNTIME]
+            configurable[CONFIG_KEY_RUNTIME] = runtime.patch_execution_info(
+                node_attempt=step.attempt
+            )
 
     @property
     def timeout(self) -> float | None:
         policy = self._task.timeout
         if policy and isinstance(policy.run_timeout, float):
             return policy.run_timeout
-        return self._program.nodes[self._node].timeout
+        program = self._state.program
+        return program.nodes[self._node].timeout or program.graph.step_timeout
 
     @property
     def retry_policies(self) -> Sequence[RetryPolicy]:
-        return self._task.retry_policy or self._program.graph.retry_policy
+        return self._task.retry_policy or self._state.program.graph.retry_policy
 
     def retry_policy_for(self, error: Exception) -> RetryPolicy | None:
         return next((p for p in self.retry_policies if _should_retry_on(p, error)), None)
 
     async def run(self) -> None:
+        self.journal.hold_if_paused()
         try:
-            await self._task.proc.ainvoke(self._input, self._task.config)
+            await self._task.proc.ainvoke(self._input, self._config)
         except ParentCommand as command:
             await self.write(command.args[0])
         except GraphInterrupt as interrupt:
-            if self._task.subgraphs:  # resuming would run its finished nodes again
-                raise StepError(
-                    "unsupported",
-                    f"Node {self._node!r} holds a subgraph, and interrupt() is not supported "
-                    "there. Call it from a node of the outer graph.",
-                ) from None
-            raise WaitSignal("interrupt", interrupt.args[0][0].value) from None
+            await self._wait_for(interrupt)
+        except Exception as error:
+            if not is_invalid_resume(error):
+                raise
+            self._step.record("error", error_code="invalid_answer", error_message=str(error))
+            raise self._questions.again() from None
 
     async def write(self, returned: Any) -> None:
         """Take this as what the node returned."""
         for writer in self._task.writers:
-            await writer.ainvoke(returned, self._task.config)
+            await writer.ainvoke(returned, self._config)
 
-    def encoded_writes(self, settings: Settings) -> bytes:
-        writes = [write for write in self._task.writes if write[0] != RESUME]
-        # Left to the reducer, messages would get other ids on each worker that folds them.
-        ensure_message_ids(self._program.channels, writes)
-        try:
-            body = encode([list(write) for write in writes])
-        except UnstorableError:
-            raise self._name_the_unstorable(writes) from None
-        if len(body) > settings.max_output_bytes:
-            raise StepError(
-                "output_too_large",
-                f"Node {self._node!r} wrote {len(body):,} bytes, and KERYX_MAX_OUTPUT_BYTES is "
-                f"{settings.max_output_bytes:,}. Store the data elsewhere and return a reference.",
-            )
-        if nests_deeper_than(writes, settings.max_nesting + _WRAPPING):
-            raise StepError(
-                "output_too_deep",
-                f"Node {self._node!r} wrote a value whose nesting is deeper than "
-                f"KERYX_MAX_NESTING ({settings.max_nesting}).",
-            )
+    def encoded_writes(self) -> bytes:
+        state, writer = self._state, f"Node {self._node!r}"
+        writes = usable(state.program, writer, self._task.writes)
+        marked = [*writes, RESUMED] if self._is_resumed else writes
+        body = encode_writes(writer, marked, state.channels, self._step.settings)
+        if self._stream:
+            keys = state.program.graph.stream_channels_asis
+            for update in map_output_updates(keys, [(self._task, writes or [RESUMED])]):
+                self._stream.put(((), "updates", update))
         return body
 
-    def _name_the_unstorable(self, writes: list[tuple[str, Any]]) -> StepError:
-        place = "its output"
-        cause = "a value that nests too deep"
-        for key, value in writes:
-            try:
-                encode(value)
-            except UnstorableError as error:
-                place, cause = "a Send" if key == TASKS else f"the key {key!r}", str(error)
-                break
-        return StepError(
-            "unstorable_state",
-            f"Node {self._node!r} put into {place} {cause}. That cannot cross processes; use "
-            "plain data, or a dataclass or pydantic model.",
-        )
+    async def _wait_for(self, interrupt: GraphInterrupt) -> NoReturn:
+        if not interrupt.args or not interrupt.args[0]:
+            await self.journal.pause()
+            self.journal.hold_if_paused()
+        wait = self._questions.first_of(interrupt.args[0])
+        answers_read = sum(key == RESUME for key, _ in self._task.writes)
+        if wait.key == f"{OWN_TASK}:{answers_read + 1}":  # it would be asked for ever
+            raise StepError(
+                "unsupported",
+                f"Node {self._node!r} is interrupted in a place that no answer reaches, such as a "
+                "subgraph with checkpointer=False.",
+            ) from None
+        raise wait from None
 
 
 class _PrivateChannels(Mapping[str, Channel]):
@@ -138,6 +147,14 @@ class _PrivateChannels(Mapping[str, Channel]):
         return len(self._shared)
 
 
+def configurable_of(job: Job) -> dict[str, Any]:
+    # A sender must not reach LangGraph's own switches.
+    own = {
+        k: isolated(v) for k, v in job.context.items() if not k.startswith(("__", "checkpoint_"))
+    }
+    return own | {"thread_id": job.thread or job.id}
+
+
 def _typed_context(schema: Any, context: dict[str, Any]) -> Any:
     """The errors that this may raise quote the context, which can hold credentials."""
     try:
@@ -149,18 +166,23 @@ def _typed_context(schema: Any, context: dict[str, Any]) -> Any:
     raise StepError("invalid_state", f"The job's context does not fit {schema.__name__}: {cause}.")
 
 
-def _prepare(state: GraphState, path: tuple[Any, ...], step: int) -> PregelExecutableTask | None:
+def _refuse_task(*args: Any, **options: Any) -> NoReturn:
+    raise StepError("unsupported", "A node called a @task. Make that a node, or a plain function.")
+
+
+def _prepare(
+    state: GraphState, path: tuple[Any, ...], step: int, stop: int
+) -> PregelExecutableTask | None:
     program, job = state.program, state.job
     graph = program.graph
-    context = isolated(job.context)
-    runtime = Runtime(context=_typed_context(graph.context_schema, context))
+    runtime = Runtime(context=_typed_context(graph.context_schema, isolated(job.context)))
     configurable = {
-        # A sender must not reach LangGraph's own switches.
-        **{k: v for k, v in context.items() if not k.startswith(("__", "checkpoint_"))},
-        "thread_id": job.thread or job.id,
+        **configurable_of(job),
         "checkpoint_ns": "",
         CONFIG_KEY_RUNTIME: runtime,
-        CONFIG_KEY_DURABILITY: "exit",
+        CONFIG_KEY_DURABILITY: "sync",
+        CONFIG_KEY_RESUMING: True,  # a subgraph with nothing in the journal starts all the same
+        CONFIG_KEY_CALL: _refuse_task,
     }
     config: Any = {"configurable": configurable, "recursion_limit": program.recursion_limit}
     checkpoint = state.checkpoint(step)
@@ -176,8 +198,8 @@ def _prepare(state: GraphState, path: tuple[Any, ...], step: int) -> PregelExecu
         managed=program.managed,
         config=merge_configs(graph.config, config) if graph.config else config,
         step=step,
-        stop=program.recursion_limit,
+        stop=stop,
         for_execution=True,
-        store=graph.store,
+        store=program.store,
     )
     return task if isinstance(task, PregelExecutableTask) else None

@@ -115,6 +115,7 @@ class Keeper:
         if len(jobs) < len(messages):  # a worker has ended a job, or parked one
             self._subscription.finish(m for m in messages if m.topic != self._bus.topics.jobs)
             self._results.wake()
+            self._timers.wake()  # the job may have been a child
             self._admission.wake()
 
     async def _take_in(self) -> None:

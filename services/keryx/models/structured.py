@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from keryx.contracts.encoding import clip
+from keryx.contracts.encoding import clip, dumps
 from keryx.models import lenient
 from keryx.models.calling import call_model
 from keryx.models.replies import Message, Reply
@@ -38,7 +38,7 @@ async def ask_for(
             temperature=RETRY_TEMPERATURE if correction else temperature,
         )
         try:
-            return _read(shape, reply)
+            return read_as(shape, reply)
         except ValueError as error:
             problem = str(error)
         correction = [
@@ -69,12 +69,12 @@ def _schema(shape: type[BaseModel]) -> dict[str, Any]:
     return schema
 
 
-def _read(shape: type[Shape], reply: Reply) -> Shape:
+def read_as(shape: type[Shape], reply: Reply) -> Shape:
     found: list[Shape] = []
     problem = "it holds no complete JSON object"
     for value in lenient.values_in(reply.text):
         try:
-            found.append(shape.model_validate(value))
+            found.append(shape.model_validate_json(dumps(value)))
         except ValidationError as error:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"]))

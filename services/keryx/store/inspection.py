@@ -41,3 +41,9 @@ async def steps_by_target(database: Database) -> dict[tuple[str, str], int]:
     """Steps that wait for a worker, by target and role."""
     rows = await database.rows("count_steps_by_target")
     return {(target, role): count for target, role, count in rows}
+
+
+async def steps_left_to_others(database: Database) -> dict[tuple[str, str], int]:
+    """By target and role, steps whose whole pool has another version of their graph."""
+    rows = await database.rows("count_steps_left_to_others")
+    return {(target, role): count for target, role, count in rows}

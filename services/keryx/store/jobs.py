@@ -26,7 +26,8 @@ _REFUSALS = {
     "never_a_job": "The message for {id} was rejected, so there is nothing to retry. "
     "Correct it with `keryx dlq redrive`.",
     "not_failed": "Job {id} has neither failed nor been cancelled, so there is nothing to retry.",
-    "thread_moved_on": "Another job of {id}'s thread has run since. Send a new job instead.",
+    "thread_moved_on": "The thread of job {id} has changed since. Send a new job instead.",
+    "is_a_child": "Job {id} was delegated by another. Retry or delete that one.",
     "still_live": "Job {id}, or one that would go with it, has not ended. Cancel it first.",
     "unpublished": "The result of job {id} is not published yet. Run a keeper, or use force.",
 }
@@ -61,6 +62,8 @@ class NewJob:
     max_seconds: float | None
     wait_seconds: float | None
     source: str | None  # the message, which a conflict turns into a dead letter
+    if_busy: str
+    streams: bool
 
     @classmethod
     def of(
@@ -87,6 +90,8 @@ class NewJob:
             max_seconds=budget.seconds,
             wait_seconds=job.wait_seconds or settings.wait_seconds,
             source=source,
+            if_busy=job.if_busy,
+            streams=bool(job.stream),
         )
 
 
@@ -140,6 +145,11 @@ async def decide(
 async def delete(database: Database, job_id: str, *, with_thread: bool, force: bool) -> None:
     verdict = await database.value("delete_job", job=job_id, with_thread=with_thread, force=force)
     _raise_if_refused(verdict, job_id)
+
+
+async def reset_thread(database: Database, target: str, thread: str, seed: str | None) -> None:
+    if live := await database.value("reset_thread", target=target, thread=thread, seed=seed):
+        raise RefusedError(f"Thread {thread!r} is busy with job {live}. Wait for it, or cancel it.")
 
 
 async def mark_redriven(database: Database, letter_id: int) -> None:

@@ -68,11 +68,14 @@ class Lease:
         return self._thread is not None and not self._thread.is_alive()
 
     async def start(self) -> None:
+        offers = dumps(self._offers)
+        versions = dict(await self._database.rows("register_versions", offers=offers))
+        self._row["versions"] = [versions[offer.target] for offer in self._offers]
         try:
             await asyncio.to_thread(self._beat)
         except psycopg.Error as error:
             raise self._database.unreachable(error) from None
-        await self._database.rows("register_offers", offers=dumps(self._offers))
+        await self._database.rows("register_offers", offers=offers)
         loop = asyncio.get_running_loop()
         self._thread = threading.Thread(target=self._run, args=(loop,), daemon=True)
         self._thread.start()

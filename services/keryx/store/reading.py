@@ -1,10 +1,11 @@
 """Read-only questions, for the client and the commands."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
 from keryx.contracts.messages import PRIORITIES, DeadLetter, Result, Usage, Wait
-from keryx.contracts.views import JobDetail, JobSummary, Offer, WorkerView
+from keryx.contracts.views import Chunk, JobDetail, JobSummary, Offer, WorkerView
 from keryx.store.database import Database
 from keryx.store.jobs import NoSuchJobError
 
@@ -48,6 +49,7 @@ async def job(database: Database, job_id: str) -> JobDetail:
             "steps": [
                 s for s in steps if not (s["node"].startswith("__") and s["state"] == "done")
             ],
+            "children": await database.column("read_children", job=job_id),
             "waiting": await open_waits(database, job_id),
             "decisions": await database.records("read_decisions", job=job_id),
             "result": result if isinstance(result, Result) else None,
@@ -63,6 +65,27 @@ async def event_lines(database: Database, job_id: str, after: int) -> tuple[list
     """The next events as JSON, and where to go on from."""
     rows = await database.rows("read_events", job=job_id, after=after, most=_EVENT_ROWS)
     return [line for _, lines in rows for line in lines.split("\n")], rows[-1][0] if rows else after
+
+
+async def streams(database: Database, job_id: str) -> bool | None:
+    """Whether the job asked for a stream; None if it has not arrived."""
+    counts = await database.column("count_chunks", job=job_id)
+    return counts[0] is not None if counts else None
+
+
+async def chunks(database: Database, job_id: str, after: int) -> list[Chunk]:
+    return [
+        Chunk(position=position, **json.loads(line))
+        for last, lines in await database.rows("read_chunks", job=job_id, after=after, most=100)
+        for position, line in enumerate(lines, last - len(lines) + 1)
+        if position > after
+    ]
+
+
+async def thread(database: Database, target: str, name: str) -> tuple[Any, ...]:
+    """Its stored state and its seed; at most one is not None."""
+    rows = await database.rows("read_thread", target=target, thread=name)
+    return rows[0] if rows else (None, None)
 
 
 async def letters(database: Database, most: int, with_redriven: bool) -> list[DeadLetter]:

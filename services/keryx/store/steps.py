@@ -1,5 +1,6 @@
 """What a worker asks of Postgres: claim, read the log, mark an effect, commit."""
 
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -34,10 +35,18 @@ class Claim(NamedTuple):
     tokens_left: int
     seconds_left: float | None
     waited: float | None  # since it was ready; unknown after a rescue or a hand-back
+    noted: bool
+    streamed: bool
+    root: str | None  # of a child job
+    callers: list[str] | None  # the targets of its ancestors
 
     @property
     def attempt(self) -> int:
         return 1 + self.failures + self.crashes
+
+    @property
+    def fence(self) -> dict[str, Any]:
+        return {"job": self.job_id, "seq": self.seq, "token": self.token}
 
     @property
     def is_node(self) -> bool:
@@ -73,6 +82,15 @@ class Log(NamedTuple):
     entries: list[LogEntry]
 
 
+class Inheritance(NamedTuple):
+    """What a thread holds for its next job."""
+
+    snapshot: bytes | None
+    seed: dict[str, Any] | None
+    was_cut_short: bool
+    entries: list[LogEntry]
+
+
 @dataclass
 class Report:
     """How an attempt ended: a `step_report`, and the two blobs that go with it."""
@@ -96,6 +114,10 @@ class Report:
     delay: float | None = None
     alive: bool = False  # on a release: the attempt runs on, and may still report
     new_jobs: list[NewJob] | None = None
+    root: str | None = None
+    key: str | None = None
+    caller: str | None = None
+    afresh: bool | None = None  # its subgraphs are to start again
     writes: bytes | None = field(default=None, repr=False)
     state: bytes | None = field(default=None, repr=False)  # a snapshot, or the thread's new state
 
@@ -112,7 +134,7 @@ class Committed(NamedTuple):
 class StepStore:
     def __init__(self, database: Database, worker: str) -> None:
         self._database = database
-        self._worker = worker
+        self.worker = worker
         self._commits = Batcher(self._commit_batch)
         self._marks = Batcher(self._mark_batch)
 
@@ -124,7 +146,7 @@ class StepStore:
         seconds, stake = watch or (None, None)
         rows = await self._database.column(
             "claim_steps",
-            worker=self._worker,
+            worker=self.worker,
             token=token,
             wanted=wanted,
             seconds=seconds,
@@ -145,30 +167,45 @@ class StepStore:
         for n, request, seq, snapshot, tasks, writes in await self._database.rows(
             "read_logs", wanted=dumps(rows)
         ):
-            pairs = zip(tasks or (), writes or (), strict=True)
-            entries = [LogEntry(step, node, send, body) for (step, node, send), body in pairs]
-            logs[n] = Log(request, seq, snapshot, entries)
+            logs[n] = Log(request, seq, snapshot, _entries(tasks, writes))
         return logs
+
+    async def read_inheritance(self, target: str, thread: str) -> Inheritance | None:
+        rows = await self._database.rows("read_inheritance", target=target, thread=thread)
+        for snapshot, seed, was_cut_short, tasks, writes in rows:
+            return Inheritance(snapshot, seed, was_cut_short, _entries(tasks, writes))
+        return None
+
+    async def read_notes(self, claim: Claim) -> dict[int, bytes]:
+        return dict(await self._database.rows("read_notes", job=claim.job_id, seq=claim.seq))
+
+    async def read_family_calls(self, claim: Claim, tool: str) -> list[Any]:
+        """The arguments with which other jobs of its family have called the tool."""
+        root = claim.root or claim.job_id
+        return await self._database.column(
+            "read_family_calls", root=root, job=claim.job_id, tool=tool
+        )
+
+    async def add_chunks(self, claim: Claim, lines: list[str]) -> None:
+        batch = secrets.randbits(63)
+        await self._database.rows("add_chunks", **claim.fence, batch=batch, lines=lines)
 
     async def read_answers(self, claim: Claim) -> list[tuple[Any, ...]]:
         return await self._database.rows("read_answers", job=claim.job_id, seq=claim.seq)
 
     async def mark_effect(self, claim: Claim, tool: str | None, arguments: str | None) -> bool:
         """False: the step is no longer this attempt's, and the effect must not start."""
-        mark = {"job": claim.job_id, "seq": claim.seq, "token": claim.token}
         return await self._marks(
-            mark | {"tool": tool, "arguments": arguments}, len(arguments or "")
+            claim.fence | {"tool": tool, "arguments": arguments}, len(arguments or "")
         )
 
     async def commit(self, report: Report) -> Committed | None:
         """None: the fence kept it out."""
         return await self._commits(report, report.size)
 
-    async def find_overdue(
-        self, role: str, targets: list[str], seconds: float, most: int
-    ) -> list[Overdue]:
+    async def find_overdue(self, role: str, seconds: float, most: int) -> list[Overdue]:
         rows = await self._database.rows(
-            "find_overdue", role=role, targets=targets, seconds=seconds, most=most
+            "find_overdue", worker=self.worker, role=role, seconds=seconds, most=most
         )
         return [Overdue(*row) for row in rows]
 
@@ -192,3 +229,8 @@ class StepStore:
             )
         replies = {n: Committed(joined) for n, joined in passed}
         return [replies.get(n) for n in range(len(reports))]
+
+
+def _entries(tasks: list[list[Any]] | None, writes: list[bytes] | None) -> list[LogEntry]:
+    pairs = zip(tasks or (), writes or (), strict=True)
+    return [LogEntry(step, node, send, body) for (step, node, send), body in pairs]

@@ -1,4 +1,4 @@
-"""A scripted model, for tests and benchmarks."""
+"""A scripted model, for tests and benchmarks. `plugin` has the pytest fixture that runs an app."""
 
 from keryx.testing.scripted_model import ScriptedModel
 from keryx.testing.scripts import Reply, Request, call, http_error, plan, say, verdict

@@ -1,10 +1,12 @@
 """A real HTTP server on loopback that speaks the OpenAI API and says what it is told to."""
 
 import json
+import re
 import socket
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler
 from itertools import count
 from socketserver import ThreadingTCPServer
@@ -34,17 +36,25 @@ class ScriptedModel:
         self.requests: list[Request] = []
         self._script = script or self._next_listed
         self._lists = {"plan": iter(plans), "action": iter(actions), "verdict": iter(verdicts)}
+        self._lists["output"] = self._lists["action"]
         self._models = models
         self._lock = threading.Lock()
         self._ids = count(1)
+        self._users = 0
         self._errors: list[Exception] = []
 
     def __enter__(self) -> Self:
+        self._users += 1
+        if self._users > 1:  # the fixture enters one that its test may have entered already
+            return self
         self._server = _Server(self)
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
         return self
 
     def __exit__(self, *failure: object) -> None:
+        self._users -= 1
+        if self._users:
+            return
         self._server.stop()
         if self._errors:
             raise self._errors[0]
@@ -150,14 +160,17 @@ class _Handler(BaseHTTPRequestHandler):
         request = Request(json.loads(sent), {k.lower(): v for k, v in self.headers.items()})
         reply = self.server.model._answer(request)
         self.server.stopping.wait(reply.delay)
-        return self._send(reply, self.server.model._completion(request, reply))
+        completion = self.server.model._completion(request, reply)
+        if request.body.get("stream") and reply.status == 200 and reply.body is None:
+            return self._send(replace(reply, body=_as_events(completion)), kind="text/event-stream")
+        return self._send(reply, completion)
 
-    def _send(self, reply: Reply, content: Any = None) -> None:
+    def _send(self, reply: Reply, content: Any = None, kind: str = "application/json") -> None:
         if reply.status >= 400:
             content = {"error": {"message": reply.text}}
         body = (json.dumps(content) if reply.body is None else reply.body).encode()
         self.send_response(reply.status)
-        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         if reply.retry_after is not None:
             self.send_header("Retry-After", f"{reply.retry_after:g}")
@@ -166,3 +179,20 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         """Keeps the tests' output clean."""
+
+
+def _as_events(completion: dict[str, Any]) -> str:
+    """A streamed reply, a word at a time."""
+    [choice] = completion["choices"]
+    message = choice["message"]
+    deltas: list[dict[str, Any]] = [{"role": "assistant", "content": ""}]
+    deltas += [{"content": word} for word in re.findall(r"\S+\s*|\s+", message["content"] or "")]
+    deltas += [
+        {"tool_calls": [c | {"index": n}]} for n, c in enumerate(message.get("tool_calls", ()))
+    ]
+    head = {key: completion[key] for key in ("id", "created", "model")}
+    head["object"] = "chat.completion.chunk"
+    chunks = [head | {"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    last = {"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}
+    chunks.append(head | {"choices": [last], "usage": completion["usage"]})
+    return "".join(f"data: {event}\n\n" for event in (*map(json.dumps, chunks), "[DONE]"))

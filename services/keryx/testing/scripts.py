@@ -18,7 +18,7 @@ class Request:
 
     @property
     def purpose(self) -> str:
-        """`plan`, `action` or `verdict`. A request from outside keryx is an `action`."""
+        """`plan`, `action`, `output` or `verdict`. A request from outside keryx is an `action`."""
         return self.headers.get("x-keryx-purpose", "action")
 
     @property

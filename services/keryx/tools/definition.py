@@ -13,6 +13,7 @@ import docstring_parser
 
 from keryx.contracts.errors import UsageError
 from keryx.tools.errors import describe
+from keryx.tools.langchain import LangChainSignature, is_langchain_tool
 from keryx.tools.signature import Arguments, Signature
 
 P = ParamSpec("P")
@@ -36,6 +37,10 @@ class Tool(Generic[P, R]):
         approval: Approval = False,
         timeout: float | None = None,
     ) -> None:
+        foreign: Any = function if is_langchain_tool(function) else None
+        if foreign:
+            function, name = foreign.ainvoke, name or foreign.name
+            description = description or foreign.description
         if not callable(function):
             raise UsageError(f"A tool is a function, not {function!r}. To name one, use name=.")
         source = function.func if isinstance(function, partial) else function
@@ -57,7 +62,11 @@ class Tool(Generic[P, R]):
         self.idempotent = idempotent
         self.timeout = timeout
         self._function = function
-        self._signature = Signature(self.name, function, notes)
+        self._signature = (
+            LangChainSignature(self.name, foreign)
+            if foreign
+            else Signature(self.name, function, notes)
+        )
         self._approval = _predicate(self.name, approval, self._signature.parameters)
         update_wrapper(self, function, updated=())
 
@@ -106,7 +115,7 @@ def tool(
     timeout: float | None = None,
 ) -> _Decorator: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Make a sync or async function a tool. Its signature and docstring describe it to the model.
+    """Make a tool of a function or a LangChain tool. The model sees its signature and docstring.
 
     Args:
         idempotent: It is safe to run again after a crash, a timeout or a passing error.

@@ -48,8 +48,7 @@ class Signature:
         try:
             valid = self._model.model_validate_json(dumps(arguments))
         except ValidationError as error:
-            problems = " ".join(map(self._explain, error.errors()[:_MOST_PROBLEMS]))
-            raise ToolError(f"{problems} Call {self._name} with {self._usage()}.") from None
+            raise ToolError(explain(error, self._name, self.schema)) from None
         dump = partial(valid.model_dump, by_alias=True, exclude_unset=True, warnings=False)
         return Arguments(
             values={name: getattr(valid, f"p{i}") for i, name in enumerate(self.parameters)},
@@ -66,21 +65,25 @@ class Signature:
         ]
         return partial(function, *positional, **named)
 
-    def _explain(self, problem: ErrorDetails) -> str:
-        place = ".".join(map(str, problem["loc"]))
-        if problem["type"] == "missing":
-            return f"The argument {place!r} is missing."
-        if problem["type"] == "extra_forbidden":
-            return f"There is no argument {place!r}.{did_you_mean(place, self.parameters)}"
-        return f"{place}: {problem['msg']}, not {clip(dumps(problem['input']), 80)}."
 
-    def _usage(self) -> str:
-        required = self.schema.get("required", ())
-        parts = (
-            f'"{name}": <{"" if name in required else "optional "}{schema.get("type", "value")}>'
-            for name, schema in self.schema["properties"].items()
-        )
-        return "{" + ", ".join(parts) + "}"
+def explain(error: ValidationError, name: str, schema: Mapping[str, Any]) -> str:
+    """What was wrong with a call, and what to write instead."""
+    known, required = schema["properties"], schema.get("required", ())
+    problems = " ".join(_in_words(problem, known) for problem in error.errors()[:_MOST_PROBLEMS])
+    usage = ", ".join(
+        f'"{key}": <{"" if key in required else "optional "}{field.get("type", "value")}>'
+        for key, field in known.items()
+    )
+    return f"{problems} Call {name} with {{{usage}}}."
+
+
+def _in_words(problem: ErrorDetails, known: Mapping[str, Any]) -> str:
+    place = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "missing":
+        return f"The argument {place!r} is missing."
+    if problem["type"] == "extra_forbidden":
+        return f"There is no argument {place!r}.{did_you_mean(place, known)}"
+    return f"{place}: {problem['msg']}, not {clip(dumps(problem['input']), 80)}."
 
 
 class _PlainSchema(GenerateJsonSchema):

@@ -4,6 +4,8 @@ import asyncio
 import time
 import uuid
 from concurrent.futures import Future
+from contextlib import nullcontext
+from functools import partial
 from typing import Any, Literal
 
 from langgraph.types import RetryPolicy
@@ -13,12 +15,15 @@ from keryx.clock import Alarm, awake
 from keryx.contracts.encoding import dumps
 from keryx.graph.isolation import isolated
 from keryx.graph.state import GraphState
+from keryx.graph.streaming import Stream
 from keryx.graph.task import NodeTask
 from keryx.redaction import redact
 from keryx.runtime import Answer, RunningStep, StepSignal, running_step
 from keryx.settings import Settings
+from keryx.store.errands import Errands
 from keryx.store.steps import Claim, StepStore
 from keryx.worker.outcomes import Fail, Outcome
+from keryx.worker.progress import ChunkWriter, StepNotebook
 from keryx.worker.step import over_budget, run_step
 from keryx.worker.threads import calls_in_threads
 
@@ -26,6 +31,7 @@ Interruption = Literal["timeout", "budget", "hand_back", "lost"]
 
 _KEY_SPACE = uuid.UUID("7b0d6f0e-5c0b-4d53-9a55-0f4e6b1c2a90")
 _UNWIND_SECONDS = 0.5
+_current = partial(trace.use_span, record_exception=False, set_status_on_exception=False)
 
 
 class _FencedSignal(StepSignal):
@@ -33,13 +39,16 @@ class _FencedSignal(StepSignal):
 
 
 class Attempt:
-    def __init__(self, claim: Claim, store: StepStore, settings: Settings) -> None:
+    def __init__(
+        self, claim: Claim, store: StepStore, errands: Errands, settings: Settings
+    ) -> None:
         self.claim = claim
         self.claimed_at = time.monotonic()
         self.started = time.time()
         self.step: RunningStep | None = None
         self.effect_began = False
         self._store = store
+        self._errands = errands
         self._settings = settings
         self._calls: list[Future[Any]] = []
         self._body: asyncio.Task[Outcome | None] | None = None
@@ -108,10 +117,11 @@ class Attempt:
     async def _run_body(self, state: GraphState, span: trace.Span) -> Outcome | None:
         claim, job = self.claim, state.job
         answers = await self._store.read_answers(claim) if claim.answered else ()
+        notes = await self._store.read_notes(claim) if claim.noted else {}
         if job.context:
             job = job.model_copy(update={"context": isolated(job.context)})
         name = f"{self._settings.schema_name}/{claim.seq}/{claim.job_id}"
-        self.step = RunningStep(
+        self.step = step = RunningStep(
             job,
             self._settings,
             self._mark_effect,
@@ -121,16 +131,22 @@ class Attempt:
             idempotency_key=str(uuid.uuid5(_KEY_SPACE, name)),
             tokens_left=claim.tokens_left,
             answers=[Answer(*answer) for answer in answers],
+            store=state.program.store,
+            callers=claim.callers or (),
+            family_calls=partial(self._store.read_family_calls, claim),
         )
+        chunks = ChunkWriter(claim, job, self._store, self._settings) if job.stream else None
+        prepare = partial(self._prepare, state, step, notes, chunks.stream if chunks else None)
         running_step.set(self.step)
         calls_in_threads.set(self._calls)
         try:
-            if not span.is_recording():
-                return await run_step(state, claim, self.step, self._take_limits)
-            with trace.use_span(span, record_exception=False, set_status_on_exception=False):
-                return await run_step(state, claim, self.step, self._take_limits)
+            with _current(span) if span.is_recording() else nullcontext():
+                outcome = await run_step(state, claim, step, prepare)
         except _FencedSignal:
             return None
+        if chunks:
+            await chunks.flush()
+        return outcome
 
     async def _mark_effect(self, call: dict[str, Any], timeout: float | None) -> None:
         while True:
@@ -146,10 +162,16 @@ class Attempt:
         if timeout is not None:
             self._set_timeout(timeout)
 
-    def _take_limits(self, task: NodeTask) -> None:
+    def _prepare(
+        self, state: GraphState, step: RunningStep, notes: dict[int, bytes], stream: Stream | None
+    ) -> NodeTask:
+        claim, most_bytes = self.claim, self._settings.max_output_bytes
+        notebook = StepNotebook(claim, self._store.worker, notes, self._errands, most_bytes)
+        task = NodeTask(state, (claim.superstep, claim.node, claim.send), step, notebook, stream)
         self._policy = next(iter(task.retry_policies), None)
         if task.timeout:
             self._set_timeout(task.timeout)
+        return task
 
     def _set_timeout(self, seconds: float) -> None:
         earlier = self._alarms.get("timeout")

@@ -6,8 +6,8 @@ from typing import Any
 
 from langgraph.types import RetryPolicy
 
-from keryx.contracts.messages import WaitReason
 from keryx.graph.state import GraphState, Task
+from keryx.runtime import Reason
 
 
 @dataclass
@@ -22,8 +22,10 @@ class Done:
 
 @dataclass
 class Wait:
-    reason: WaitReason
+    reason: Reason
     value: Any
+    key: str | None = None
+    caller: str | None = None
 
 
 @dataclass

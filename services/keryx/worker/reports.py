@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from keryx import tracing
 from keryx.contracts.encoding import clip, dumps
+from keryx.contracts.messages import Job
 from keryx.redaction import redact
 from keryx.settings import Settings
+from keryx.store.jobs import NewJob
 from keryx.store.steps import Report
 from keryx.worker.attempt import Attempt, effect_columns
 from keryx.worker.outcomes import Defer, Done, Fail, Outcome, Wait
@@ -25,14 +28,24 @@ def report_of(
 ) -> Report:
     claim, step = attempt.claim, attempt.step
     report = Report(claim.job_id, claim.seq, claim.token, "release", alive=attempt.is_alive)
+    report.root = claim.root
     if step:
         report.input_tokens, report.output_tokens = step.input_tokens, step.output_tokens
         step.input_tokens = step.output_tokens = 0
         report.effect = step.effect_status
         report.tool, report.arguments = effect_columns(step.effect or {})
+        if isinstance(outcome, Done | Wait) and step.new_jobs:
+            report.new_jobs = [
+                _new_job(job, cause or claim.traceparent, settings) for job, cause in step.new_jobs
+            ]
     ending = _describe(_within_bounds(attempt, outcome, settings), report, attempt, settings)
     report.events = flight_record(attempt, worker, ending, is_late)
     return report
+
+
+def _new_job(job: Job, cause: str, settings: Settings) -> NewJob:
+    request = job.model_dump_json(exclude_defaults=True)
+    return NewJob.of(job, request, tracing.new_trace(cause), settings)
 
 
 def _within_bounds(attempt: Attempt, outcome: Outcome | None, settings: Settings) -> Outcome | None:
@@ -61,6 +74,7 @@ def _describe(
         case Wait():
             report.outcome, report.reason = "wait", outcome.reason
             report.value = redact(dumps(outcome.value))
+            report.key, report.caller = outcome.key, outcome.caller
             return {"outcome": "wait", "status": "running", "detail": {"reason": outcome.reason}}
         case Defer():
             report.outcome, report.delay = "defer", min(outcome.seconds, _LONGEST_DEFERRAL)
@@ -69,6 +83,10 @@ def _describe(
         case Fail():
             report.delay = retry_delay(outcome, attempt.claim.failures, settings)
             report.outcome = "fail" if report.delay is None else "retry"
+            # As in LangGraph, a node's own policy runs all of it again, subgraphs included.
+            report.afresh = bool(
+                report.delay is not None and outcome.policy and outcome.code != "timeout"
+            )
             message = clip(redact(outcome.message), _LONGEST_MESSAGE)
             report.error = dumps({"code": outcome.code, "message": message})
             error = {"error_code": outcome.code, "error_message": message}

@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from keryx.contracts.encoding import dumps
 from keryx.graph.codec import UnstorableError
-from keryx.graph.state import GraphState
+from keryx.graph.pauses import pause_at, writes_on_resuming
+from keryx.graph.state import GraphState, Task
 from keryx.graph.task import NodeTask
 from keryx.runtime import DeferSignal, RunningStep, StepError, WaitSignal
-from keryx.settings import Settings
-from keryx.store.steps import JOIN, Claim
+from keryx.store.steps import JOIN, START, Claim
 from keryx.worker.outcomes import Defer, Done, Fail, Outcome, Wait
 from keryx.worker.pieces import in_pieces
 from keryx.worker.retries import may_pass
@@ -21,28 +21,28 @@ _FIRST_SNAPSHOT = 32  # supersteps; a shorter log is quicker to fold than a snap
 
 
 async def run_step(
-    state: GraphState, claim: Claim, step: RunningStep, prepared: Callable[[NodeTask], None]
+    state: GraphState, claim: Claim, step: RunningStep, prepare: Callable[[], NodeTask]
 ) -> Outcome:
     task = None
     try:
         if claim.node == JOIN:
-            return _plan(state, claim, step.settings, None)
+            return _plan(state, claim, step, None)
         _check_budget(claim)
-        resumes = [answer.value for answer in step.answers if answer.reason == "interrupt"]
-        task = NodeTask(state, claim.node, claim.send, claim.superstep, resumes)
-        prepared(task)
+        task = prepare()
         if state.program.nodes[claim.node].idempotent:
             await task.run()
         else:
             await _run_once_only(task, step)
-        writes = task.encoded_writes(step.settings)
+        if task.journal.has_made_calls:
+            step.end_effect({}, "completed")
+        writes = task.encoded_writes()
         task = None  # the node has done its part, so what fails from here is no reason to repeat it
         if claim.width > 1:
             return Done(writes)
         state = state.folded([(claim.superstep, claim.node, claim.send, writes)])
-        return _plan(state, claim, step.settings, writes)
+        return _plan(state, claim, step, writes)
     except WaitSignal as signal:
-        return Wait(signal.reason, signal.value)
+        return Wait(signal.reason, signal.value, signal.key, signal.caller)
     except DeferSignal as signal:
         return Defer(signal.seconds, signal.why)
     except Exception as error:
@@ -66,7 +66,7 @@ def failure_of(error: Exception, claim: Claim, task: NodeTask | None = None) -> 
     if task.retry_policies:
         policy = task.retry_policy_for(error)
         return Fail("node_error", message, policy is not None, policy)
-    return Fail("node_error", message, may_pass(error))
+    return Fail("node_error", message, may_pass(error) and not task.journal.has_failed_call)
 
 
 async def _run_once_only(task: NodeTask, step: RunningStep) -> None:
@@ -94,15 +94,21 @@ def over_budget(unit: str) -> StepError:
     return StepError("budget_exceeded", message)
 
 
-def _plan(state: GraphState, claim: Claim, settings: Settings, writes: bytes | None) -> Done:
-    superstep = claim.superstep + (claim.node != JOIN)
-    if superstep > state.program.recursion_limit:
+def _plan(state: GraphState, claim: Claim, step: RunningStep, writes: bytes | None) -> Done:
+    superstep, settings = claim.superstep + (claim.node != JOIN), step.settings
+    if superstep > state.stop:
         raise StepError(
             "recursion_limit",
             f"The graph reached its recursion limit of {state.program.recursion_limit} supersteps "
             "without ending. Mend the loop, or raise the limit with graph.with_config().",
         )
     tasks = state.next_tasks(superstep)
+    if pause := pause_at(state, tasks):
+        if claim.node != JOIN:
+            tasks = [Task(JOIN, None, claim.role)]
+        else:
+            writes = writes_on_resuming(state, pause, step)
+            state = state.folded([(superstep, JOIN, None, writes)])
     if not tasks:
         if state.job.thread is None:
             return Done(writes, output=[dumps(state.output())])
@@ -115,6 +121,9 @@ def _plan(state: GraphState, claim: Claim, settings: Settings, writes: bytes | N
         )
     if len(tasks) > 1 and len(tasks) > claim.steps_left - claim.is_node:
         raise over_budget("steps")  # siblings start together, too late for each to be stopped
+    if claim.node == START and state.job.thread:
+        # From here on, the job needs nothing of its thread.
+        return Done(writes, tasks, state, stored_state=state.snapshot())
     return Done(writes, tasks, state, stored_state=_snapshot(state, superstep))
 
 

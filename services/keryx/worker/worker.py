@@ -15,9 +15,11 @@ from keryx.bus.topics import KEEPER
 from keryx.contracts.messages import Announcement
 from keryx.faults import fault_point
 from keryx.graph.program import Program
+from keryx.graph.store import SharedStore
 from keryx.logs import current_work
 from keryx.settings import Settings
 from keryx.store.database import Database, NoLeaseError, StatementError
+from keryx.store.errands import Errands
 from keryx.store.lease import Holding, Lease
 from keryx.store.steps import Claim, Committed, Report, StepStore, Watch
 from keryx.watchdog import Turn
@@ -49,7 +51,12 @@ class Worker:
         self._settings = settings
         self._bus = bus
         self._lease = lease
-        self._targets = list(programs)
+        self._programs = programs
+        self._errands = Errands(settings, lease.id)
+        for program in programs.values():
+            program.store = SharedStore.in_place_of(
+                program.given_store, self._errands.rows, settings.max_output_bytes
+            )
         self._store = StepStore(database, lease.id)
         self._cache = StateCache(self._store, programs, settings.cache_bytes)
         self._inboxes = [Inbox(bus, role, settings.concurrency) for role in roles]
@@ -91,7 +98,7 @@ class Worker:
         fault_point("after_claim")
         # From here the lease covers these steps, so a slow one holds no partition back.
         inbox.subscription.finish(hint.message for hint in hints if hint.message)
-        attempts = [Attempt(claim, self._store, self._settings) for claim in claims]
+        attempts = [Attempt(claim, self._store, self._errands, self._settings) for claim in claims]
         self._attempts |= {attempt.claim[:3]: attempt for attempt in attempts}
         self._claiming.remove(token)
         inbox.busy += len(claims)
@@ -152,6 +159,13 @@ class Worker:
             steps.append(step(claim.base + claim.width + 1, claim.role))
         elif report.outcome == "release":
             steps.append(step(claim.seq, claim.role))
+        elif report.reason == "child":
+            steps += [
+                Announcement(
+                    job.id, 0, self._programs[job.target].offer.entry_role, job.priority, cause
+                )
+                for job in report.new_jobs or ()
+            ]
         if report.output or report.outcome in ("wait", "fail"):
             steps.append(step(claim.seq, KEEPER))  # there may be a result to publish
         self._bus.announce(steps)
@@ -196,7 +210,7 @@ class Worker:
             self._beat.clear()
             for inbox in self._inboxes:
                 found = await self._store.find_overdue(
-                    inbox.role, self._targets, inbox.overdue_after, self._settings.concurrency
+                    inbox.role, inbox.overdue_after, self._settings.concurrency
                 )
                 inbox.replace_overdue([step for step in found if step.is_prime_suspect is None])
                 if found and found[-1].is_prime_suspect is not None and not self._is_draining:
@@ -235,3 +249,4 @@ class Worker:
                         attempt.interrupt("hand_back")
                     await asyncio.sleep(0.02)
         await leaving
+        await self._errands.close()

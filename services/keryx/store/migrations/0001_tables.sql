@@ -13,6 +13,9 @@ CREATE TABLE jobs (
     target text COLLATE "C" NOT NULL,  -- agent:NAME or graph:NAME; empty for a rejected message
     thread text COLLATE "C",
     parent_id text COLLATE "C",
+    parent_seq int,  -- the parent's step that waits for this job, if one does
+    ancestors text[] COLLATE "C",  -- the jobs that wait for this one, the root first
+    callers text[],  -- their targets
     priority smallint NOT NULL DEFAULT 1,  -- 0 high, 1 normal, 2 low
     status text NOT NULL,  -- queued, running, waiting, completed, failed, cancelled
     request json,  -- the message as sent; null if it was rejected
@@ -29,8 +32,9 @@ CREATE TABLE jobs (
     active_seconds float8 NOT NULL DEFAULT 0,  -- up to running_since
     running_since timestamptz,
     pending int NOT NULL DEFAULT 0,  -- steps of the current superstep that are not done
-    open_waits int NOT NULL DEFAULT 0,
+    open_waits int NOT NULL DEFAULT 0,  -- its own, and one for each child that is waiting
     sequence int NOT NULL DEFAULT 0,  -- of the latest result
+    chunks bigint,  -- streamed so far; null unless the job asked for a stream
     output json,
     output_pieces bigint[],  -- in place of output, on a thread
     error json,  -- on a running job: it fails as soon as its effects in flight have ended
@@ -43,7 +47,7 @@ CREATE INDEX jobs_queued ON jobs (target, priority, arrival) WHERE status = 'que
 CREATE INDEX jobs_running ON jobs (target, priority) WHERE status = 'running';
 CREATE INDEX jobs_ended ON jobs (ended_at) WHERE ended_at IS NOT NULL;
 CREATE INDEX jobs_thread ON jobs (target, thread, ended_at, arrival) WHERE thread IS NOT NULL;
-CREATE INDEX jobs_parent ON jobs (parent_id) WHERE parent_id IS NOT NULL;
+CREATE INDEX jobs_parent ON jobs (parent_id, parent_seq) WHERE parent_id IS NOT NULL;
 
 -- Done rows are the log of writes. A step sees the rows up to its base.
 CREATE TABLE steps (
@@ -66,6 +70,9 @@ CREATE TABLE steps (
     blame int NOT NULL DEFAULT 0,
     deferrals int NOT NULL DEFAULT 0,
     answered boolean NOT NULL DEFAULT false,
+    noted boolean NOT NULL DEFAULT false,  -- it has rows in notes
+    streamed boolean NOT NULL DEFAULT false,
+    version int,  -- of the graph that last ran or planned it
     watched_until timestamptz,  -- if its worker dies before then, stake is added to blame
     stake int,
     effect text,  -- unknown (from its start), completed, rejected, failed
@@ -84,15 +91,50 @@ CREATE INDEX steps_held ON steps (worker) WHERE state IN ('running', 'unknown');
 
 CREATE TABLE snapshots (
     job_id text COLLATE "C" PRIMARY KEY,
-    seq int NOT NULL,  -- the last step folded in; -1 for the state that a thread starts a job with
+    seq int NOT NULL,  -- the last step folded in
     state bytea NOT NULL
+);
+
+-- How far the subgraphs inside a step have come. They go when the step is done.
+CREATE TABLE notes (
+    job_id text COLLATE "C",
+    seq int,
+    n int,
+    body bytea NOT NULL,
+    PRIMARY KEY (job_id, seq, n)
+);
+
+CREATE TABLE chunks (
+    job_id text COLLATE "C",
+    last bigint,  -- the position of the last of these lines in the job's stream
+    batch bigint NOT NULL,  -- so that a repeated statement adds nothing
+    lines text[] NOT NULL,
+    PRIMARY KEY (job_id, last),
+    UNIQUE (job_id, batch)
+);
+
+-- LangGraph's store. Each label of a namespace, and the key, is a JSON string in ASCII.
+CREATE TABLE store_items (
+    namespace text COLLATE "C",
+    key text COLLATE "C",
+    arrival bigint GENERATED ALWAYS AS IDENTITY,
+    value bytea NOT NULL,
+    vectors bytea,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    updated_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (namespace, key)
 );
 
 CREATE TABLE threads (
     target text COLLATE "C",
     name text COLLATE "C",
-    state bytea NOT NULL,
-    updated_at timestamptz NOT NULL DEFAULT now(),
+    state bytea,  -- as the last completed job left it
+    seed json,  -- in place of that, what a client put here
+    -- The log of a later job that was cut short. Only a worker has the reducers to fold it.
+    left_snapshot bytea,
+    left_entries json,
+    left_writes bytea[],
+    updated_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     PRIMARY KEY (target, name)
 );
 
@@ -112,6 +154,8 @@ CREATE TABLE waits (
     seq int NOT NULL,
     reason text NOT NULL,
     value json NOT NULL,
+    key text,  -- which of the step's questions it is
+    caller text COLLATE "C",  -- the worker whose call inside a subgraph has an unknown outcome
     opened_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     expires_at timestamptz,
     closed_at timestamptz,
@@ -172,6 +216,7 @@ CREATE TABLE workers (
     id text COLLATE "C" PRIMARY KEY,
     roles text[] NOT NULL,
     targets text[] NOT NULL,
+    versions int[] NOT NULL,  -- of each target
     lease interval NOT NULL,
     session_pid int,  -- of its heartbeat's connection; null behind a pooler
     claims_from_kafka bigint NOT NULL DEFAULT 0,
@@ -191,6 +236,15 @@ CREATE TABLE offers (
     withdrawn_at timestamptz  -- since when its entry role has had workers, and none offered it
 );
 
+-- Each shape that an agent or graph has had. A higher id was first seen later.
+CREATE TABLE versions (
+    id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    target text COLLATE "C" NOT NULL,
+    fingerprint text NOT NULL,
+    parts text[] NOT NULL,  -- its nodes and tools
+    UNIQUE (target, fingerprint)
+);
+
 -- What a worker sends to commit_steps.
 CREATE TYPE step_report AS (
     n int, job text, seq int, token bigint,
@@ -199,7 +253,7 @@ CREATE TYPE step_report AS (
     effect text, tool text, arguments text,
     successors jsonb, output text[],
     reason text, value text, error text, delay float8, alive boolean,
-    new_jobs jsonb
+    new_jobs jsonb, root text, key text, caller text, afresh boolean
 );
 
 -- A step that has become ready, to be announced on Kafka.

@@ -6,9 +6,36 @@ SELECT claim FROM {schema}.claim_steps(%(worker)s, %(token)s, %(wanted)s::jsonb,
 SELECT * FROM {schema}.read_logs(%(wanted)s::jsonb);
 
 -- name: read_answers
-SELECT w.reason, w.answer, d.decided_by, d.note
-FROM {schema}.waits w JOIN {schema}.decisions d ON d.wait_id = w.id
-WHERE w.job_id = %(job)s AND w.seq = %(seq)s ORDER BY d.id;
+SELECT reason, answer, decided_by, note, key, value FROM (
+    SELECT d.id, w.reason, w.answer, d.decided_by, d.note, w.key, w.value
+    FROM {schema}.waits w JOIN {schema}.decisions d ON d.wait_id = w.id
+    WHERE w.job_id = %(job)s AND w.seq = %(seq)s
+    UNION ALL
+    SELECT 0, 'child', {schema}.result_of(c), NULL, NULL, NULL, NULL FROM {schema}.jobs c
+    WHERE c.parent_id = %(job)s AND c.parent_seq = %(seq)s) answers
+ORDER BY id;
+
+-- name: read_family_calls
+SELECT arguments FROM {schema}.steps
+WHERE job_id = ANY (array_remove({schema}.family_of(%(root)s), %(job)s))
+    AND tool = %(tool)s AND effect IN ('completed', 'unknown');
+
+-- name: read_inheritance
+SELECT coalesce(left_snapshot, state), CASE WHEN left_snapshot IS NULL THEN seed END,
+    left_snapshot IS NOT NULL, left_entries, left_writes
+FROM {schema}.threads WHERE (target, name) = (%(target)s, %(thread)s);
+
+-- name: reset_thread
+SELECT {schema}.reset_thread(%(target)s, %(thread)s, %(seed)s::json);
+
+-- name: read_notes
+SELECT n, body FROM {schema}.notes WHERE job_id = %(job)s AND seq = %(seq)s ORDER BY n;
+
+-- name: add_note
+SELECT {schema}.add_note(%(job)s, %(seq)s, %(token)s, %(n)s, %(body)b::bytea);
+
+-- name: add_chunks
+SELECT {schema}.add_chunks(%(job)s, %(seq)s, %(token)s, %(batch)s, %(lines)s::text[]);
 
 -- name: mark_effects
 SELECT * FROM {schema}.mark_effects(%(marks)s::jsonb);
@@ -17,22 +44,21 @@ SELECT * FROM {schema}.mark_effects(%(marks)s::jsonb);
 SELECT * FROM {schema}.commit_steps(%(reports)s::jsonb, %(writes)b::bytea[], %(states)b::bytea[]);
 
 -- name: find_overdue
-(SELECT s.job_id, s.seq, s.priority, NULL::boolean AS is_prime_suspect FROM {schema}.steps s
-WHERE s.state = 'ready' AND s.role = %(role)s AND s.priority IN (0, 1, 2)
-    AND s.due_at < now() - make_interval(secs => %(seconds)s)
-    AND (SELECT target FROM {schema}.jobs WHERE id = s.job_id) = ANY (%(targets)s)
-ORDER BY s.priority, s.due_at LIMIT %(most)s)
-UNION ALL
-(SELECT s.job_id, s.seq, s.priority, s.blame > 0 OR s.deaths > 3 FROM {schema}.steps s
-WHERE s.state = 'suspect' AND s.role = %(role)s
-    AND (SELECT target FROM {schema}.jobs WHERE id = s.job_id) = ANY (%(targets)s)
-ORDER BY s.blame DESC, random() LIMIT 1);
+SELECT * FROM {schema}.find_overdue(%(worker)s, %(role)s, %(seconds)s, %(most)s);
+
+-- name: register_versions
+WITH given AS (
+    SELECT * FROM jsonb_to_recordset(%(offers)s::jsonb)
+        AS o(target text, fingerprint text, parts text[]))
+INSERT INTO {schema}.versions (target, fingerprint, parts)
+SELECT * FROM given ORDER BY target COLLATE "C"
+ON CONFLICT (target, fingerprint) DO UPDATE SET parts = excluded.parts RETURNING target, id;
 
 -- name: heartbeat
 WITH beat AS (
-    INSERT INTO {schema}.workers AS w (id, roles, targets, lease, session_pid)
-    VALUES (%(id)s, %(roles)s::text[], %(targets)s::text[], make_interval(secs => %(lease)s),
-        CASE WHEN pg_backend_pid() = %(pid)s THEN pg_backend_pid() END)
+    INSERT INTO {schema}.workers AS w (id, roles, targets, versions, lease, session_pid)
+    VALUES (%(id)s, %(roles)s::text[], %(targets)s::text[], %(versions)s::int[],
+        make_interval(secs => %(lease)s), CASE WHEN pg_backend_pid() = %(pid)s THEN pg_backend_pid() END)
     ON CONFLICT (id) DO UPDATE SET
         beat_at = now(), session_pid = excluded.session_pid,
         claims_from_kafka = %(from_kafka)s, claims_from_postgres = %(from_postgres)s,

@@ -23,3 +23,11 @@ GROUP BY target ORDER BY target;
 -- name: count_steps_by_target
 SELECT j.target, s.role, count(*) FROM {schema}.steps s JOIN {schema}.jobs j ON j.id = s.job_id
 WHERE s.state = 'ready' OR s.state = 'suspect' GROUP BY 1, 2 ORDER BY 1, 2;
+
+-- name: count_steps_left_to_others
+SELECT v.target, s.role, count(*) FROM {schema}.steps s JOIN {schema}.versions v ON v.id = s.version
+WHERE s.state = 'ready' AND (
+    SELECT bool_and(own.version <> v.id AND {schema}.is_for_others(v.id, own.version))
+    FROM {schema}.workers w, unnest(w.targets, w.versions) AS own(target, version)
+    WHERE own.target = v.target AND s.role = ANY (w.roles) AND w.beat_at + w.lease > now())
+GROUP BY 1, 2 ORDER BY 1, 2;

@@ -8,7 +8,7 @@ WHERE i.id = ANY (%(ids)s) AND i.digest IS NOT NULL;
 
 -- name: list_jobs
 SELECT id, target, status, priority, thread, steps, input_tokens, output_tokens, error,
-    created_at, ended_at
+    parent_id AS parent, created_at, ended_at
 FROM {schema}.jobs
 WHERE (%(id)s::text IS NULL OR id = %(id)s) AND (%(status)s::text IS NULL OR status = %(status)s)
 ORDER BY arrival DESC LIMIT %(most)s;
@@ -23,16 +23,29 @@ FROM {schema}.steps WHERE job_id = %(job)s ORDER BY seq;
 
 -- name: read_open_waits
 SELECT {schema}.wait_json(w) FROM {schema}.waits w
-WHERE job_id = %(job)s AND closed_at IS NULL ORDER BY seq;
+WHERE job_id = ANY ({schema}.family_of(%(job)s)) AND closed_at IS NULL ORDER BY job_id, seq;
 
 -- name: read_decisions
 SELECT d.type, d.wait_id, w.reason, w.answer AS value, d.decided_by AS by, d.note, d.decided_at
 FROM {schema}.decisions d LEFT JOIN {schema}.waits w ON w.id = d.wait_id
-WHERE d.job_id = %(job)s ORDER BY d.id;
+WHERE d.job_id = ANY ({schema}.family_of(%(job)s)) ORDER BY d.id;
 
 -- name: read_events
 SELECT id, lines FROM {schema}.events WHERE job_id = %(job)s AND id > %(after)s
 ORDER BY id LIMIT %(most)s;
+
+-- name: read_children
+SELECT id FROM {schema}.jobs WHERE parent_id = %(job)s ORDER BY arrival;
+
+-- name: count_chunks
+SELECT chunks FROM {schema}.jobs WHERE id = %(job)s;
+
+-- name: read_chunks
+SELECT last, lines FROM {schema}.chunks WHERE job_id = %(job)s AND last > %(after)s
+ORDER BY last LIMIT %(most)s;
+
+-- name: read_thread
+SELECT state, seed FROM {schema}.threads WHERE (target, name) = (%(target)s, %(thread)s);
 
 -- name: list_letters
 SELECT {schema}.letter_json(d, %(payload_bytes)s) FROM {schema}.dead_letters d

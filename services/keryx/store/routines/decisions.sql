@@ -1,14 +1,17 @@
 -- What people decide. Each function returns a word for what came of it.
 
-CREATE OR REPLACE FUNCTION attempt_may_be_alive(s steps) RETURNS boolean
+CREATE OR REPLACE FUNCTION worker_may_be_alive(_worker text) RETURNS boolean
 LANGUAGE sql STABLE {settings} AS $$
-    SELECT s.token IS NOT NULL AND EXISTS (
-        SELECT FROM workers w WHERE w.id = s.worker AND (
+    SELECT EXISTS (
+        SELECT FROM workers w WHERE w.id = _worker AND (
             greatest(w.beat_at, pg_postmaster_start_time()) + w.lease > now()
             -- A killed process's connection closes; a paused one's stays open.
             OR EXISTS (SELECT FROM pg_stat_activity a
                 WHERE a.pid = w.session_pid AND a.application_name = w.id)))
 $$;
+
+CREATE OR REPLACE FUNCTION attempt_may_be_alive(s steps) RETURNS boolean
+LANGUAGE sql STABLE {settings} AS $$ SELECT s.token IS NOT NULL AND worker_may_be_alive(s.worker) $$;
 
 -- _shape is what the caller saw in _answer: boolean, retry, done, fail or other.
 CREATE OR REPLACE FUNCTION answer_wait(
@@ -29,12 +32,13 @@ BEGIN
         RETURN 'needs_action';
     END IF;
     SELECT * INTO s FROM steps WHERE job_id = _job AND seq = w.seq FOR UPDATE;
-    IF s.state = 'unknown' AND _shape = 'retry' AND NOT _force AND attempt_may_be_alive(s) THEN
+    IF _shape = 'retry' AND NOT _force
+        AND (s.state = 'unknown' AND attempt_may_be_alive(s) OR worker_may_be_alive(w.caller)) THEN
         RETURN 'needs_force';
     END IF;
     UPDATE waits SET closed_at = now(), answer = _answer WHERE id = _wait;
     UPDATE jobs SET open_waits = open_waits - 1 WHERE id = _job;
-    IF s.state = 'unknown' AND _shape = 'fail' THEN
+    IF w.reason = 'outcome_unknown' AND _shape = 'fail' THEN
         PERFORM fail_step(s, 'outcome_unknown', format(
             'The outcome of %s (step %s) was unknown, and the answer was to fail the job.',
             coalesce(s.tool, s.node), s.seq));
@@ -60,6 +64,7 @@ END $$;
 CREATE OR REPLACE FUNCTION retry_job(j jobs) RETURNS text LANGUAGE plpgsql {settings} AS $$
 DECLARE
     s steps;
+    child jobs;
     started boolean := EXISTS (SELECT FROM steps WHERE job_id = j.id);
 BEGIN
     IF j.request IS NULL THEN
@@ -68,10 +73,13 @@ BEGIN
         RETURN 'not_failed';
     ELSIF started AND j.thread IS NOT NULL THEN
         PERFORM FROM offers WHERE target = j.target FOR NO KEY UPDATE;  -- keeps admission out
+        PERFORM lock_thread(j.target, j.thread);
         IF EXISTS (
             SELECT FROM jobs other WHERE (other.target, other.thread) = (j.target, j.thread)
-                AND (other.status IN ('running', 'waiting')
-                    OR other.status = 'completed' AND other.ended_at > j.ended_at))
+                AND other.status IN ('running', 'waiting')
+        ) OR EXISTS (
+            SELECT FROM threads WHERE (target, name) = (j.target, j.thread)
+                AND updated_at > j.ended_at)
         THEN
             RETURN 'thread_moved_on';
         END IF;
@@ -86,7 +94,12 @@ BEGIN
     UPDATE dead_letters SET redriven_at = now()
     WHERE job_id = j.id AND kind = 'failed_job' AND redriven_at IS NULL;
     FOR s IN SELECT * FROM steps WHERE job_id = j.id AND state IN ('failed', 'cancelled') LOOP
-        IF s.effect IN ('unknown', 'completed') THEN  -- it ran, or may have, and left no result
+        SELECT * INTO child FROM jobs WHERE parent_id = j.id AND parent_seq = s.seq;
+        IF FOUND AND NOT s.answered THEN  -- it was cancelled with this job
+            UPDATE steps SET state = 'delegated', ended_at = NULL
+            WHERE job_id = s.job_id AND seq = s.seq;
+            PERFORM retry_job(child);
+        ELSIF s.effect IN ('unknown', 'completed') THEN  -- it ran, or may have, and left no result
             PERFORM open_unknown_wait(s, s.token);
         ELSE
             UPDATE steps SET state = 'scheduled', due_at = now(), effect = NULL, ended_at = NULL,
@@ -111,6 +124,10 @@ BEGIN
         INSERT INTO job_ids VALUES (_job, NULL)
         ON CONFLICT (id) DO UPDATE SET digest = job_ids.digest RETURNING digest INTO known;
     END IF;
+    -- A job shows the waits of its children, and takes answers to them.
+    _job := coalesce(
+        (SELECT job_id FROM waits WHERE id = _wait AND job_id = ANY (family_of(_job))), _job);
+    PERFORM FROM jobs WHERE id = (SELECT ancestors[1] FROM jobs WHERE id = _job) FOR NO KEY UPDATE;
     SELECT * INTO j FROM jobs WHERE id = _job FOR NO KEY UPDATE;
     IF EXISTS (SELECT FROM decisions WHERE source = _source)
         OR EXISTS (SELECT FROM dead_letters WHERE source = _source) THEN
@@ -119,6 +136,8 @@ BEGIN
         verdict := 'kept';
     ELSIF j.id IS NULL THEN
         RETURN 'no_such_job';
+    ELSIF _type = 'retry' AND j.parent_seq IS NOT NULL THEN
+        RETURN 'is_a_child';
     ELSE
         verdict := CASE _type
             WHEN 'resume' THEN answer_wait(_job, _wait, _answer, _shape, _force)

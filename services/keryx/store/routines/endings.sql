@@ -18,13 +18,14 @@ BEGIN
     IF j.status IN ('queued', 'running') THEN
         RETURN NULL;
     ELSIF j.status = 'waiting' THEN
-        SELECT json_agg(wait_json(w) ORDER BY w.seq) INTO open
-        FROM waits w WHERE w.job_id = j.id AND w.closed_at IS NULL;
+        SELECT json_agg(wait_json(w) ORDER BY w.job_id, w.seq) INTO open
+        FROM waits w WHERE w.job_id = ANY (family_of(j.id)) AND w.closed_at IS NULL;
     ELSIF j.status <> 'completed' THEN
         SELECT json_agg(json_build_object(
-            'step', seq, 'node', node, 'tool', tool, 'arguments', arguments, 'status', effect
-        ) ORDER BY seq) INTO effects
-        FROM steps WHERE job_id = j.id AND effect IS NOT NULL;
+            'job', job_id, 'step', seq, 'node', node, 'tool', tool, 'arguments', arguments,
+            'status', effect
+        ) ORDER BY job_id <> j.id, job_id, seq) INTO effects
+        FROM steps WHERE job_id = ANY (family_of(j.id)) AND effect IS NOT NULL;
     ELSIF j.output_pieces IS NOT NULL THEN
         SELECT string_agg(p.body, '' ORDER BY wanted.place)::json INTO j.output
         FROM unnest(j.output_pieces) WITH ORDINALITY wanted(id, place)
@@ -44,6 +45,7 @@ BEGIN
             'input_tokens', j.input_tokens, 'output_tokens', j.output_tokens,
             'usd', 0, 'steps', j.steps),
         'metadata', j.metadata,
+        'parent', j.parent_id,
         'reference', NULL,
         'trace_id', split_part(j.traceparent, '-', 2));
 END $$;
@@ -54,7 +56,12 @@ LANGUAGE plpgsql {settings} AS $$
 DECLARE
     j jobs;
     result json;
+    was_waiting boolean := false;
 BEGIN
+    IF _status IN ('failed', 'cancelled') THEN
+        was_waiting := (SELECT status = 'waiting' FROM jobs WHERE id = _job);
+        PERFORM leave_to_thread(_job, _status);
+    END IF;
     UPDATE jobs SET
         status = _status,
         sequence = sequence + 1,
@@ -69,6 +76,9 @@ BEGIN
             'traceparent', j.traceparent, 'parent_span', j.parent_span, 'target', j.target,
             'status', _status, 'is_offered', EXISTS (SELECT FROM offers WHERE target = j.target),
             'started', extract(epoch FROM j.started_at), 'ended', extract(epoch FROM j.ended_at)));
+    IF j.parent_seq IS NOT NULL THEN
+        PERFORM tell_parent(j, was_waiting);
+    END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION add_letter(
@@ -113,6 +123,9 @@ BEGIN
     ELSIF j.error IS NOT NULL THEN
         IF NOT EXISTS (SELECT FROM steps WHERE job_id = _job AND state = 'running') THEN
             PERFORM conclude(_job, 'failed');
+            IF j.parent_seq IS NOT NULL THEN  -- its parent deals with that
+                RETURN;
+            END IF;
             -- A job that never started is in effect an unusable message, so its bytes go too,
             -- unless they may hold credentials.
             PERFORM add_letter('failed_job', _job, j.error, CASE
@@ -124,7 +137,10 @@ BEGIN
             PERFORM conclude(_job, 'waiting');
         END IF;
     ELSIF j.status = 'waiting' THEN
-        UPDATE jobs SET status = 'running', running_since = now() WHERE id = _job;
+        UPDATE jobs SET status = 'running', running_since = now() WHERE id = _job RETURNING * INTO j;
+        IF j.parent_seq IS NOT NULL THEN
+            PERFORM tell_parent(j, true);
+        END IF;
     END IF;
 END $$;
 
@@ -137,6 +153,10 @@ BEGIN
         AND NOT (_spare_effects AND state = 'running' AND effect IS NOT NULL);
     UPDATE waits SET closed_at = now() WHERE job_id = _job AND closed_at IS NULL;
     UPDATE jobs SET open_waits = 0 WHERE id = _job;
+    PERFORM cancel_job(child) FROM (
+        SELECT c AS child FROM jobs c
+        WHERE parent_id = _job AND parent_seq IS NOT NULL AND ended_at IS NULL
+        ORDER BY id FOR NO KEY UPDATE) children;
 END $$;
 
 -- Effects in flight are let finish, so that the failed result can say what became of them.
@@ -168,8 +188,7 @@ BEGIN
         UPDATE jobs SET output = array_to_string(_output, '')::json WHERE id = _job;
     ELSE
         -- This also locks the thread, against the removal of pieces that are about to be shared.
-        INSERT INTO threads (target, name, state) VALUES (j.target, j.thread, _thread_state)
-        ON CONFLICT (target, name) DO UPDATE SET state = excluded.state, updated_at = now();
+        PERFORM set_thread(j.target, j.thread, _thread_state, NULL);
         INSERT INTO output_pieces (target, thread, hash, body)
         SELECT j.target, j.thread, sha256(convert_to(body, 'UTF8')), body FROM unnest(_output) body
         ON CONFLICT DO NOTHING;
@@ -184,15 +203,17 @@ BEGIN
     PERFORM conclude(_job, 'completed');
 END $$;
 
-CREATE OR REPLACE FUNCTION open_wait(_job text, _seq int, _reason text, _value json) RETURNS void
-LANGUAGE plpgsql {settings} AS $$
+CREATE OR REPLACE FUNCTION open_wait(
+    _job text, _seq int, _reason text, _value json, _key text = NULL, _caller text = NULL
+) RETURNS void LANGUAGE plpgsql {settings} AS $$
 DECLARE
     w waits;
     seconds float8;
 BEGIN
     UPDATE jobs SET open_waits = open_waits + 1 WHERE id = _job RETURNING wait_seconds INTO seconds;
-    INSERT INTO waits (job_id, seq, reason, value, expires_at)
-    VALUES (_job, _seq, _reason, _value, now() + make_interval(secs => seconds)) RETURNING * INTO w;
+    INSERT INTO waits (job_id, seq, reason, value, key, caller, expires_at)
+    VALUES (_job, _seq, _reason, _value, _key, _caller, now() + make_interval(secs => seconds))
+    RETURNING * INTO w;
     INSERT INTO outbox (kind, job_id, body) VALUES ('webhook', _job,
         json_build_object('schema_version', '1.0', 'id', _job, 'wait', wait_json(w)));
 END $$;

@@ -11,7 +11,7 @@ BEGIN
     FOR new IN SELECT * FROM jsonb_to_recordset(_jobs) AS r(
         id text, digest text, target text, thread text, priority smallint, request text,
         metadata text, traceparent text, parent_span text, max_steps bigint, max_tokens bigint,
-        max_seconds float8, wait_seconds float8, source text)
+        max_seconds float8, wait_seconds float8, source text, if_busy text, streams boolean)
     LOOP
         known := NULL;
         last_sequence := NULL;
@@ -35,12 +35,16 @@ BEGIN
             DELETE FROM jobs WHERE id = new.id RETURNING sequence INTO last_sequence;
         END IF;
         INSERT INTO jobs (id, target, thread, parent_id, priority, status, request, metadata,
-            traceparent, parent_span, max_steps, max_tokens, max_seconds, wait_seconds, sequence)
+            traceparent, parent_span, max_steps, max_tokens, max_seconds, wait_seconds, sequence,
+            chunks)
         VALUES (new.id, new.target, new.thread, _parent, new.priority, 'queued', new.request::json,
             new.metadata::json, new.traceparent, new.parent_span, new.max_steps, new.max_tokens,
-            new.max_seconds, new.wait_seconds, coalesce(last_sequence, 0));
+            new.max_seconds, new.wait_seconds, coalesce(last_sequence, 0),
+            CASE WHEN new.streams THEN 0 END);
         IF known = '' AND EXISTS (SELECT FROM decisions WHERE job_id = new.id) THEN
             PERFORM conclude(new.id, 'cancelled');
+        ELSIF new.thread IS NOT NULL THEN
+            PERFORM enter_thread(new.id, new.target, new.thread, new.if_busy);
         END IF;
         RETURN NEXT 'accepted';
     END LOOP;
@@ -64,6 +68,15 @@ BEGIN
         ON CONFLICT (id) DO UPDATE SET error = excluded.error;
         PERFORM conclude(_job, 'failed');
     END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION start_job(_job text, _role text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    WITH started AS (
+        UPDATE jobs SET status = 'running', running_since = now(), pending = 1
+        WHERE id = _job RETURNING priority)
+    INSERT INTO steps (job_id, seq, superstep, base, width, node, role, priority)
+    SELECT _job, 0, 0, -1, 1, '__start__', _role, priority FROM started;
 END $$;
 
 -- Starts queued jobs, by priority and then by arrival, while their agent or graph has places.
@@ -94,7 +107,7 @@ BEGIN
                 ELSE places - places / 10 - active END;
             CONTINUE WHEN room <= 0;
             admitted := 0;
-            FOR j IN SELECT id, thread, traceparent FROM jobs q
+            FOR j IN SELECT id, traceparent FROM jobs q
                 WHERE status = 'queued' AND target = o.target AND priority = lane
                     AND (thread IS NULL OR NOT EXISTS (
                         SELECT FROM jobs older
@@ -103,14 +116,7 @@ BEGIN
                             AND (older.arrival < q.arrival OR older.status <> 'queued')))
                 ORDER BY arrival LIMIT least(room, _most) FOR NO KEY UPDATE SKIP LOCKED
             LOOP
-                UPDATE jobs SET status = 'running', running_since = now(), pending = 1
-                WHERE id = j.id;
-                INSERT INTO steps (job_id, seq, superstep, base, width, node, role, priority)
-                VALUES (j.id, 0, 0, -1, 1, '__start__', o.entry_role, lane);
-                IF j.thread IS NOT NULL THEN
-                    INSERT INTO snapshots
-                    SELECT j.id, -1, state FROM threads WHERE (target, name) = (o.target, j.thread);
-                END IF;
+                PERFORM start_job(j.id, o.entry_role);
                 admitted := admitted + 1;
                 -- The other pools cannot claim an urgent job's start, but it tells them to make way.
                 RETURN QUERY SELECT j.id::text, 0, role, lane, j.traceparent

@@ -6,6 +6,8 @@ DECLARE
 BEGIN
     DELETE FROM steps WHERE job_id = ANY (_ids);
     DELETE FROM snapshots WHERE job_id = ANY (_ids);
+    DELETE FROM notes WHERE job_id = ANY (_ids);
+    DELETE FROM chunks WHERE job_id = ANY (_ids);
     DELETE FROM events WHERE job_id = ANY (_ids);
     DELETE FROM waits WHERE job_id = ANY (_ids);
     DELETE FROM decisions WHERE job_id = ANY (_ids);
@@ -33,6 +35,8 @@ BEGIN
             WHERE ended_at < cutoff
                 AND id NOT IN (SELECT job_id FROM outbox WHERE job_id IS NOT NULL)
                 AND NOT EXISTS (SELECT FROM jobs c WHERE c.parent_id = j.id AND c.ended_at IS NULL)
+                -- A child goes after the job that waited for it, which may yet be retried.
+                AND (parent_seq IS NULL OR NOT EXISTS (SELECT FROM jobs p WHERE p.id = j.parent_id))
             ORDER BY ended_at LIMIT _most_jobs FOR UPDATE SKIP LOCKED) locked) counted
     WHERE steps_before < _most_steps;
     PERFORM remove_jobs(old);
@@ -44,7 +48,7 @@ BEGIN
     RETURN coalesce(cardinality(old), 0) + letters;
 END $$;
 
--- Returns deleted, no_such_job, still_live or unpublished.
+-- Returns deleted, no_such_job, is_a_child, still_live or unpublished.
 CREATE OR REPLACE FUNCTION delete_job(_job text, _with_thread boolean, _force boolean) RETURNS text
 LANGUAGE plpgsql {settings} AS $$
 DECLARE
@@ -54,6 +58,8 @@ BEGIN
     SELECT * INTO j FROM jobs WHERE id = _job;
     IF NOT FOUND THEN
         RETURN 'no_such_job';
+    ELSIF j.parent_seq IS NOT NULL AND EXISTS (SELECT FROM jobs WHERE id = j.parent_id) THEN
+        RETURN 'is_a_child';
     END IF;
     WITH RECURSIVE kin AS (
         SELECT _job COLLATE "C" AS id
@@ -68,6 +74,9 @@ BEGIN
         RETURN 'unpublished';
     END IF;
     DELETE FROM outbox WHERE job_id = ANY (family);
+    -- What a job that was cut short left to its thread is derived from it too.
+    UPDATE threads SET left_snapshot = NULL, left_entries = NULL, left_writes = NULL
+    WHERE (target, name) = (j.target, j.thread) AND updated_at BETWEEN j.created_at AND j.ended_at;
     PERFORM remove_jobs(family);
     DELETE FROM threads WHERE _with_thread AND (target, name) = (j.target, j.thread);
     RETURN 'deleted';

@@ -2,6 +2,40 @@
 -- Rows are found by primary key alone and checked afterwards, so that no plan can pick an
 -- index on state and scan the backlog.
 
+-- Whether a worker of one version must leave a step to those of the step's: they are alive, and
+-- newer or with a part that it lacks. Newer ones count for a little longer, so as to span a restart.
+CREATE OR REPLACE FUNCTION is_for_others(_theirs int, _own int) RETURNS boolean
+LANGUAGE sql STABLE {settings} AS $$
+    SELECT EXISTS (
+        SELECT FROM workers w WHERE _theirs = ANY (w.versions) AND w.roles <> '{keeper}' AND CASE
+            WHEN _theirs > _own THEN w.beat_at + 3 * w.lease > now()
+            ELSE w.beat_at + w.lease > now() AND NOT
+                (SELECT parts FROM versions WHERE id = _theirs)
+                <@ (SELECT parts FROM versions WHERE id = _own) END)
+$$;
+
+CREATE OR REPLACE FUNCTION find_overdue(_worker text, _role text, _seconds float8, _most int)
+RETURNS TABLE (job_id text, seq int, priority int, is_prime_suspect boolean)
+LANGUAGE sql STABLE {settings} AS $$
+    WITH own AS MATERIALIZED (
+        SELECT target, version FROM workers, unnest(targets, versions) AS offered(target, version)
+        WHERE id = _worker),
+    foreign_versions AS MATERIALIZED (
+        SELECT v.id FROM versions v JOIN own USING (target)
+        WHERE v.id <> own.version AND is_for_others(v.id, own.version)),
+    open AS NOT MATERIALIZED (
+        SELECT * FROM steps s WHERE role = _role
+            AND (SELECT target FROM jobs WHERE id = s.job_id) = ANY (ARRAY(SELECT target FROM own))
+            AND coalesce(version, 0) <> ALL (ARRAY(SELECT id FROM foreign_versions)))
+    (SELECT job_id, seq, priority, NULL::boolean FROM open
+    WHERE state = 'ready' AND priority IN (0, 1, 2)
+        AND due_at < now() - make_interval(secs => _seconds)
+    ORDER BY priority, due_at LIMIT _most)
+    UNION ALL
+    (SELECT job_id, seq, priority, blame > 0 OR deaths > 3 FROM open WHERE state = 'suspect'
+    ORDER BY blame DESC, random() LIMIT 1)
+$$;
+
 CREATE OR REPLACE FUNCTION claim_steps(
     _worker text, _token bigint, _wanted jsonb, _watch_seconds float8, _stake int
 ) RETURNS TABLE (claim json) LANGUAGE plpgsql {settings} AS $$
@@ -10,6 +44,7 @@ DECLARE
     wanted record;
     s steps;
     j record;
+    own_version int;
 BEGIN
     SELECT * INTO w FROM workers WHERE id = _worker;
     IF NOT FOUND OR w.beat_at + w.lease < now() THEN
@@ -21,13 +56,19 @@ BEGIN
     LOOP
         SELECT * INTO s FROM steps WHERE job_id = wanted.job AND seq = wanted.seq FOR UPDATE;
         CONTINUE WHEN NOT FOUND OR s.role <> ALL (w.roles);
-        SELECT target, traceparent, max_steps - steps AS steps_left,
-            max_tokens - input_tokens - output_tokens AS tokens_left,
-            max_seconds - active_seconds - extract(epoch FROM now() - running_since) AS seconds_left
-        INTO j FROM jobs WHERE id = s.job_id;
-        CONTINUE WHEN j.target <> ALL (w.targets);
+        SELECT own.target, own.traceparent, own.ancestors[1] AS root_id, own.callers,
+            root.max_steps - root.steps AS steps_left,
+            root.max_tokens - root.input_tokens - root.output_tokens AS tokens_left,
+            root.max_seconds - root.active_seconds
+                - extract(epoch FROM now() - root.running_since) AS seconds_left
+        INTO j FROM jobs own JOIN jobs root ON root.id = coalesce(own.ancestors[1], own.id)
+        WHERE own.id = s.job_id;
+        own_version := w.versions[array_position(w.targets, j.target)];
+        CONTINUE WHEN own_version IS NULL;
         IF s.state = (CASE WHEN _stake IS NULL THEN 'ready' ELSE 'suspect' END) THEN
+            CONTINUE WHEN s.version <> own_version AND is_for_others(s.version, own_version);
             UPDATE steps SET state = 'running', worker = _worker, token = _token,
+                version = own_version,
                 started_at = now(), stake = _stake,
                 watched_until = now() + make_interval(secs => _watch_seconds)
             WHERE job_id = s.job_id AND seq = s.seq;
@@ -38,7 +79,8 @@ BEGIN
             s.job_id, s.seq, _token, s.superstep, s.base, s.width, s.node, s.send, s.role,
             s.priority, s.failures, s.crashes, s.deferrals, s.answered,
             j.target, j.traceparent, j.steps_left, j.tokens_left, j.seconds_left,
-            extract(epoch FROM now() - nullif(s.due_at, '-infinity')));
+            extract(epoch FROM now() - nullif(s.due_at, '-infinity')),
+            s.noted, s.streamed, j.root_id, j.callers);
         RETURN NEXT;
     END LOOP;
 END $$;
@@ -121,14 +163,16 @@ BEGIN
     INTO j;
 
     IF s.width > 1 AND j.pending = 0 THEN
-        INSERT INTO steps (job_id, seq, superstep, base, width, node, role, priority)
+        INSERT INTO steps (job_id, seq, superstep, base, width, node, version, role, priority)
         VALUES (s.job_id, s.base + s.width + 1, s.superstep + 1, s.base + s.width, 1, '__join__',
+            (SELECT max(version) FROM steps WHERE job_id = s.job_id AND seq > s.base),
             s.role, s.priority);
         UPDATE jobs SET pending = 1 WHERE id = s.job_id;
     ELSIF width > 0 THEN
-        INSERT INTO steps (job_id, seq, superstep, base, width, node, send, role, priority)
+        INSERT INTO steps (job_id, seq, superstep, base, width, node, send, role, priority,
+            version)
         SELECT s.job_id, s.seq + place, s.superstep + (s.node <> '__join__')::int, s.seq, width,
-            task ->> 0, (task ->> 1)::int, task ->> 2, s.priority
+            task ->> 0, (task ->> 1)::int, task ->> 2, s.priority, s.version
         FROM jsonb_array_elements(r.successors) WITH ORDINALITY successor(task, place);
         IF _state IS NOT NULL THEN
             INSERT INTO snapshots VALUES (s.job_id, s.seq, _state)
@@ -172,8 +216,10 @@ BEGIN
         PERFORM fail_job(s.job_id, r.error::json);
     ELSIF failing THEN
         NULL;
+    ELSIF r.reason = 'child' THEN
+        PERFORM start_child(s, r.new_jobs);
     ELSIF r.outcome = 'wait' THEN
-        PERFORM open_wait(s.job_id, s.seq, r.reason, r.value::json);
+        PERFORM open_wait(s.job_id, s.seq, r.reason, r.value::json, r.key, r.caller);
     ELSIF r.outcome = 'release' AND s.effect = 'unknown' THEN
         PERFORM open_unknown_wait(s, CASE WHEN r.alive THEN s.token END);
     END IF;
@@ -188,8 +234,11 @@ DECLARE
     s steps;
 BEGIN
     FOR r IN SELECT * FROM jsonb_populate_recordset(NULL::step_report, _reports)
-        ORDER BY job COLLATE "C", seq
+        ORDER BY coalesce(root, job) COLLATE "C", job COLLATE "C", seq
     LOOP
+        IF r.root IS NOT NULL THEN  -- its lock stands for the whole family's
+            PERFORM FROM jobs WHERE id = r.root FOR NO KEY UPDATE;
+        END IF;
         PERFORM FROM jobs WHERE id = r.job FOR NO KEY UPDATE;
         SELECT * INTO s FROM steps WHERE job_id = r.job AND seq = r.seq FOR UPDATE;
         CONTINUE WHEN s.token IS DISTINCT FROM r.token;  -- the fence
@@ -207,8 +256,14 @@ BEGIN
         IF r.events IS NOT NULL THEN
             PERFORM add_events(r.job, r.events);
         END IF;
-        IF r.new_jobs IS NOT NULL THEN
+        IF r.new_jobs IS NOT NULL AND r.reason IS DISTINCT FROM 'child' THEN
             PERFORM accept_jobs(r.new_jobs, r.job);
+        END IF;
+        IF r.root IS NOT NULL THEN
+            PERFORM charge_ancestors(r);
+        END IF;
+        IF s.noted AND (r.outcome = 'done' OR r.afresh) THEN
+            DELETE FROM notes WHERE job_id = s.job_id AND seq = s.seq;
         END IF;
         IF r.outcome = 'done' THEN
             joined := finish_step(s, r, _writes[r.n + 1], _states[r.n + 1]);

@@ -1,0 +1,90 @@
+"""`App`: agents and graphs by name, checked and made into programs."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from langgraph.graph import StateGraph
+from pydantic import TypeAdapter, ValidationError
+
+from keryx.app.factories import program_of
+from keryx.contracts.errors import UsageError, did_you_mean
+from keryx.contracts.messages import Name
+from keryx.graph.program import Graph, Program
+from keryx.graph.subgraphs import inner_graphs
+
+if TYPE_CHECKING:
+    from keryx.agent import Agent
+
+log = logging.getLogger("keryx")
+
+
+class App:
+    """What a fleet of workers can run.
+
+    Args:
+        agents: Those that they delegate to are added by themselves.
+        graphs: Each a graph, compiled or not, or a function that returns one.
+        idempotent: Overrules the graphs themselves, by `"node"` or by `"graph.node"`.
+    """
+
+    def __init__(
+        self,
+        *,
+        agents: Iterable["Agent"] = (),
+        graphs: Mapping[str, Graph | StateGraph[Any, Any, Any, Any] | Callable[..., Any]]
+        | None = None,
+        idempotent: Mapping[str, bool] | None = None,
+    ) -> None:
+        overrides = dict(idempotent or {})
+        programs = _programs_of_agents(list(agents))
+        known = set()
+        for name, source in (graphs or {}).items():
+            own = {key.removeprefix(f"{name}."): value for key, value in overrides.items()}
+            programs.append(program := program_of(_checked(name), source, overrides | own))
+            known |= {
+                key for node in _node_names(program.graph) for key in (node, f"{name}.{node}")
+            }
+            if program.graph.checkpointer:
+                kind = type(program.graph.checkpointer).__name__
+                log.warning(
+                    "Graph %r: keryx keeps its state, in place of its checkpointer (%s).",
+                    name,
+                    kind,
+                )
+        for key in overrides.keys() - known:
+            raise UsageError(f"App(idempotent=…): no node is {key!r}.{did_you_mean(key, known)}")
+        if not programs:
+            raise UsageError("The app has no agents and no graphs.")
+        self._programs = {program.target: program for program in programs}
+
+
+def _programs_of_agents(agents: list["Agent"]) -> list[Program]:
+    if not agents:
+        return []
+    from keryx.agent.team import members  # only now, as it brings in the model client
+
+    return [
+        Program(
+            f"agent:{member.name}",
+            member.graph,
+            input_of=lambda job: {"objective": job.objective},
+            output_of=lambda state: state["answer"],
+            thread_keys=["history"],
+            max_active=member.max_active,
+            tools=member.tools,
+        )
+        for member in members(agents)
+    ]
+
+
+def _node_names(graph: Graph) -> set[str]:
+    inner = (found for node in graph.nodes.values() for found in inner_graphs(node))
+    return {name for one in (graph, *inner) for name in one.nodes}
+
+
+def _checked(name: str) -> str:
+    try:
+        return TypeAdapter[str](Name).validate_python(name, strict=True)
+    except ValidationError:
+        raise UsageError(f"{name!r} cannot be a name: use 1 to 200 printable characters.") from None
