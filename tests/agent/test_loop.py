@@ -3,6 +3,7 @@ import json
 import pytest
 
 from keryx.agent import Agent, default_agent
+from keryx.agent.team import members
 from keryx.contracts.errors import UsageError
 from keryx.testing import Reply, call, plan, verdict
 from tests.agent.driving import drive

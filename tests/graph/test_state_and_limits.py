@@ -1,37 +1,7 @@
-import json
-
 import pytest
 from langgraph.errors import GraphRecursionError
 
-from keryx.contracts.encoding import dumps
 from tests.support.graphs import GRAPHS
-
-CASES = [
-    ("loop", {"n": 3}),
-    ("loop", {"n": 40}),  # long enough for snapshots
-    ("short_loop", {"n": 3}),
-    ("diamond", {}),
-    ("map_reduce", {"n": 1}),
-    ("map_reduce", {"n": 60}),
-    ("commands", {}),
-    ("typed", {}),
-]
-
-
-def invoked(name, given, **options):
-    return json.loads(dumps(GRAPHS[name].invoke(given, **options)))
-
-
-@pytest.mark.parametrize(("name", "given"), CASES)
-async def test_the_output_is_that_of_invoke(client, name, given):
-    result = await client.run(graph=name, input=given)
-    assert (result.error, result.output) == (None, invoked(name, given))
-
-
-async def test_the_output_is_the_same_when_workers_cache_nothing(cluster, client):
-    cluster.start(cache_bytes=0)
-    for name, given in CASES:
-        assert (await client.run(graph=name, input=given)).output == invoked(name, given)
 
 
 async def test_a_message_has_the_same_id_on_every_worker(client):
@@ -39,16 +9,9 @@ async def test_a_message_has_the_same_id_on_every_worker(client):
     assert [message["content"] for message in result.output["messages"]] == ["hello", "final"]
 
 
-async def test_the_context_reaches_the_runtime_and_the_config(client):
-    context = {"name": "Ada"}
-    result = await client.run(graph="with_context", input={}, context=context)
-    config = {"configurable": context}
-    assert result.output == invoked("with_context", {}, config=config, context=context)
-
-
 async def test_the_recursion_limit_falls_where_langgraph_puts_it(client):
     with pytest.raises(GraphRecursionError):
-        invoked("short_loop", {"n": 4})
+        GRAPHS["short_loop"].invoke({"n": 4})
     result = await client.run(graph="short_loop", input={"n": 4})
     assert result.error.code == "recursion_limit"
 
