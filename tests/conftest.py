@@ -1,6 +1,7 @@
 """Real servers for the whole run, and clusters of real worker processes on them."""
 
 import os
+import signal
 
 import pytest
 
@@ -19,6 +20,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would the commands that tests send it to.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     # The developer's own set-up must not reach the tests, nor the tests reach it.
     for name in list(os.environ):
         if name.startswith(("KERYX_", "OTEL_")):

@@ -96,7 +96,7 @@ async def test_cancel_reaches_children_and_retry_goes_on(team, boss):
     await boss.cancel(job)
 
     assert (await boss.result(child)).status == "cancelled"
-    with pytest.raises(KeryxError, match=job):
+    with pytest.raises(KeryxError, match="delegated by another"):
         await boss.retry(child)
     team.open_gate("later")
     await boss.retry(job)

@@ -37,7 +37,7 @@ def extend_in_place(old, new):
 
 
 class Reduced(TypedDict):
-    most: Annotated[int, max]
+    most: Annotated[int, lambda old, new: max(old, new)]
     merged: Annotated[dict, operator.or_]
     grown: Annotated[list, extend_in_place]
 

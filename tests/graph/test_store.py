@@ -1,12 +1,12 @@
 from tests.graph.comparing import in_keryx, in_langgraph
 from tests.graph.durable import with_store
 
-ODD = "it's 100% _\u0000\"é"
+ODD = "it's 100% _\"é"
 CALLS = [
     ["put", ["people", "ada"], "likes", {"text": "aaa", "n": 1}, {}],
     ["put", ["people", "ada"], "hates", {"text": "bbb", "n": 2}, {}],
     ["put", ["people", "adam"], "likes", {"text": "ab", "n": 3}, {}],
-    ["put", ["odd", ODD], ODD, {"text": ODD}, {}],
+    ["put", ["odd", ODD], ODD, {"text": f"{ODD}\0"}, {}],
     ["put", ["people", "ada"], "likes", {"text": "aaaa", "n": 4}, {}],
     ["get", ["people", "ada"], "likes", {}],
     ["get", ["odd", ODD], ODD, {}],

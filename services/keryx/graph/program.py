@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, 
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.messages import BaseMessage
 from langgraph._internal._config import DEFAULT_RECURSION_LIMIT
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate, UntrackedValue
 from langgraph.constants import START
@@ -140,11 +140,10 @@ def _role_of(name: str, node: PregelNode) -> Any:
 
 
 def _wraps_add_messages(channel: BaseChannel[Any, Any, Any]) -> bool:
-    """Whether a reducer of the user's own gives messages ids, as found by trying it."""
+    """Whether a reducer of the user's own makes messages, and so ids, as found by trying it."""
     if not isinstance(channel, BinaryOperatorAggregate) or channel.operator is add_messages:
         return False
     try:
-        merged = channel.operator([], [HumanMessage("?")])
-        return isinstance(merged[0], BaseMessage) and merged[0].id is not None
+        return isinstance(channel.operator([], [("user", "?")])[0], BaseMessage)
     except Exception:  # it is for something else
         return False

@@ -216,7 +216,7 @@ CREATE TABLE workers (
     id text COLLATE "C" PRIMARY KEY,
     roles text[] NOT NULL,
     targets text[] NOT NULL,
-    versions int[] NOT NULL,  -- of each target
+    versions int[] NOT NULL DEFAULT '{}',  -- of each target
     lease interval NOT NULL,
     session_pid int,  -- of its heartbeat's connection; null behind a pooler
     claims_from_kafka bigint NOT NULL DEFAULT 0,

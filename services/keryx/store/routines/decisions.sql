@@ -79,7 +79,9 @@ BEGIN
                 AND other.status IN ('running', 'waiting')
         ) OR EXISTS (
             SELECT FROM threads WHERE (target, name) = (j.target, j.thread)
-                AND updated_at > j.ended_at)
+                AND updated_at > j.ended_at
+                -- Until its start is done, a job has taken nothing from its thread.
+                AND EXISTS (SELECT FROM steps WHERE job_id = j.id AND seq = 0 AND state = 'done'))
         THEN
             RETURN 'thread_moved_on';
         END IF;

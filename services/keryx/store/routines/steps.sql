@@ -79,7 +79,8 @@ BEGIN
             s.job_id, s.seq, _token, s.superstep, s.base, s.width, s.node, s.send, s.role,
             s.priority, s.failures, s.crashes, s.deferrals, s.answered,
             j.target, j.traceparent, j.steps_left, j.tokens_left, j.seconds_left,
-            extract(epoch FROM now() - nullif(s.due_at, '-infinity')),
+            extract(epoch FROM CASE WHEN s.state = 'running' THEN s.started_at ELSE now() END
+                - nullif(s.due_at, '-infinity')),
             s.noted, s.streamed, j.root_id, j.callers);
         RETURN NEXT;
     END LOOP;
