@@ -3,7 +3,7 @@ import pytest
 from tests.support.cluster import Cluster
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def durable_fleet(servers, tmp_path_factory):
     with Cluster(servers, tmp_path_factory.mktemp("durable")) as shared:
         shared.start_each("keeper,tool", "executor", "executor", app="tests.graph.durable:app")

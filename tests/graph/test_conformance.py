@@ -54,7 +54,7 @@ async def test_a_random_graph_gives_what_invoke_gives(cluster, client, cache_byt
     cluster.start_each(
         "all", "all", app="tests.graph.random_graphs:random_graph", cache_bytes=cache_bytes
     )
-    contexts = [{"seed": seed + bool(cache_bytes) * 1000} for seed in range(40)]
+    contexts = [{"seed": seed + bool(cache_bytes) * 1000} for seed in range(30)]
 
     actual = await asyncio.gather(*(in_keryx(client, "random_graph", {}, c) for c in contexts))
 

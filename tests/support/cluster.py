@@ -18,6 +18,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from keryx import Client
+from keryx.embedded.broker import Broker
 from keryx.testing import ScriptedModel
 from tests.support.forking import fork_keryx
 from tests.support.script import follow_the_objective
@@ -158,6 +159,8 @@ class Cluster:
             }
         )
         self.env["LEDGER"] = str(self.folder)
+        if isinstance(self.servers.broker, Broker):  # many idle workers would spend the cores on it
+            self.env["KERYX_KAFKA_FETCH_WAIT_MAX_MS"] = "30"
         return self
 
     def __exit__(self, *failure):
