@@ -16,11 +16,10 @@ MUTATIONS = {
     "fence": [
         Edit("mark_effects", " AND token = m.token", ""),
         Edit("commit_steps", "CONTINUE WHEN s.token IS DISTINCT FROM r.token;", ""),
-        # An attempt that repeats its own commit is still recognised; only stale ones get through.
         Edit(
-            "commit_steps",
-            "IF s.state = 'done' THEN",
-            "IF s.state = 'done' AND s.token = r.token THEN",
+            "finish_steps",
+            "(seen.state, seen.token) = ('running', given.token)",
+            "seen.state <> 'unknown' AND (seen.state <> 'done' OR seen.token <> given.token)",
         ),
         Edit(
             "commit_steps",
@@ -28,11 +27,9 @@ MUTATIONS = {
             "s.state = 'unknown' AND (",
         ),
         # The key of the successors' rows would otherwise refuse the second commit.
-        Edit("finish_step", "s.role, s.priority);", "s.role, s.priority) ON CONFLICT DO NOTHING;"),
+        Edit("finish_steps", "s.role, s.priority);", "s.role, s.priority) ON CONFLICT DO NOTHING;"),
         Edit(
-            "finish_step",
-            "successor(task, place);",
-            "successor(task, place) ON CONFLICT DO NOTHING;",
+            "finish_steps", "successor(task, nth))", "successor(task, nth) ON CONFLICT DO NOTHING)"
         ),
     ],
     "rescue": [Edit("rescue_steps", "AND may_judge(_keeper, w.lease)", "AND false")],

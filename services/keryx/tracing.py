@@ -68,6 +68,10 @@ def start(service: str, instance: str) -> None:
         trace.set_tracer_provider(_provider)  # so that the app's own spans join the trace
 
 
+def is_on() -> bool:
+    return _provider is not None
+
+
 def flush() -> None:
     if _provider:
         _provider.force_flush(2000)

@@ -1,8 +1,10 @@
 """Graphs for the tests of subgraphs, streams, threads, the store and deploys."""
 
+import asyncio
 import os
 from typing import Any, TypedDict
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langgraph.config import get_store, get_stream_writer
@@ -107,6 +109,16 @@ def with_store():
     return chain(Operations, operate=operate, read_back=read_back).compile(store=new_store())
 
 
+class Listener(BaseCallbackHandler):
+    def on_chain_start(self, serialized, inputs, *, name=None, **_):
+        note(f"heard {name}")
+
+
+async def cancels_itself(state):
+    asyncio.current_task().cancel()
+    await asyncio.sleep(1)
+
+
 def spread():
     def work(state):
         note("work")
@@ -130,6 +142,8 @@ app = App(
         "chat": chain(MessagesState, decide=decide, tools=act),
         "with_store": with_store(),
         "spread": spread(),
+        "heard": chain(a=leaves("a")).compile().with_config(callbacks=[Listener()]),
+        "cancels_itself": chain(a=cancels_itself),
     }
 )
 

@@ -5,7 +5,9 @@ import operator
 from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple, TypedDict
 
+from langchain_core.callbacks import adispatch_custom_event
 from langchain_core.messages import AIMessage, RemoveMessage
+from langgraph.channels import EphemeralValue, Topic
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
@@ -179,6 +181,33 @@ def stopping_in_parallel():
     return graph.add_edge(START, "b").compile(interrupt_after=["b"])
 
 
+def inspecting():
+    """What a node can learn of its place, and LangChain's events, which need a run to be in."""
+
+    async def look(state, config, runtime):
+        await adispatch_custom_event("seen", {})
+        shown = ("langgraph_step", "langgraph_node", "langgraph_triggers", "langgraph_path", "own")
+        metadata = [config["metadata"][key] for key in shown]
+        return {"trail": [metadata, runtime.execution_info.node_attempt, config["recursion_limit"]]}
+
+    graph = StateGraph(Trail).add_node(look, metadata={"own": 1}).add_edge(START, "look")
+    graph.add_conditional_edges(START, lambda state: Send("look", state))
+    return graph.compile().with_config(recursion_limit=9)
+
+
+class Passing(TypedDict, total=False):
+    brief: Annotated[str, EphemeralValue]
+    news: Annotated[list[str], Topic(str)]
+    trail: Annotated[list[Any], operator.add]
+
+
+def passing_values():
+    def look(state):
+        return {"trail": [[state.get("brief"), state.get("news")]]}
+
+    return chain(Passing, write=lambda s: {"brief": "b", "news": "n"}, sees=look, too_late=look)
+
+
 def configured(config):
     marks = config["configurable"].get("marks", "a")
     return chain(**{mark: leaves(mark) for mark in marks}).compile()
@@ -208,6 +237,8 @@ GRAPHS = SHARED | {
     "stops_in_parallel": stopping_in_parallel(),
     "stops_inside": chain(inner=stopping(interrupt_before=["b"], interrupt_after=["b"])),
     "own_checkpointer": stopping(checkpointer=InMemorySaver()),
+    "inspecting": inspecting(),
+    "passing_values": passing_values(),
     "configured": configured,
 }
 

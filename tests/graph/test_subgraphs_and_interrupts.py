@@ -84,3 +84,11 @@ async def test_parallel_branches_run_at_once_on_different_workers(cluster, clien
     await eventually(lambda: len(cluster.ledger(job)) == 2)
     cluster.open_gate("both")
     assert len(set((await client.wait(job)).output["trail"])) == 2
+
+
+async def test_a_graphs_own_callbacks_hear_of_its_nodes(durable_fleet, durable):
+    assert runs(durable_fleet, (await durable.run(graph="heard")).id)["heard a"] == 1
+
+
+async def test_a_node_that_cancels_itself_spends_its_attempts(durable):
+    assert "raised CancelledError" in (await durable.run(graph="cancels_itself")).error.message

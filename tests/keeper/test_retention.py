@@ -66,7 +66,7 @@ async def test_retention_spares_a_result_that_is_not_yet_published(cluster, clie
 
 
 async def test_a_long_thread_grows_linearly_and_outlives_retention(cluster, client):
-    cluster.start()
+    cluster.start(kafka_fetch_wait_max_ms=5)
     noise = random.Random(1)
     texts = [base64.b64encode(noise.randbytes(3750)).decode() for _ in range(200)]
     sizes = []

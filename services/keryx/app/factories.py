@@ -14,8 +14,8 @@ from langgraph.pregel import Pregel
 
 from keryx.contracts.errors import KeryxError, UsageError
 from keryx.contracts.messages import Job
+from keryx.graph.preparing import configurable_of
 from keryx.graph.program import Graph, Program
-from keryx.graph.task import configurable_of
 from keryx.passing import will_pass
 from keryx.redaction import redact
 from keryx.runtime import StepError

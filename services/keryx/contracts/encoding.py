@@ -1,7 +1,6 @@
 """JSON for the outside world. Writing never fails, so neither does recording a failure."""
 
 import dataclasses
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,18 +8,24 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 _DEEPEST = 100
-_UNREADABLE_NUMBER = re.compile(r"(?<!\d)\d{4000}")  # JSON parsers refuse not much more
+_CONTAINERS = (dict, list, tuple)
+_UNREADABLE_NUMBER = b"0" * 4000  # JSON parsers refuse not many more digits
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 def dumps(value: Any) -> str:
     """Models and dataclasses become objects, bytes base64, NaN null, anything else its repr."""
     try:
-        text = _write(value)
-        if len(text) < 4000 or not _UNREADABLE_NUMBER.search(text):
-            return text
+        if _is_readable(text := _write(value)):
+            return text.decode()
     except ValueError:  # half a surrogate pair, or a cycle
         pass
-    return _write(_repaired(value, ()))
+    return _write(_repaired(value, ())).decode()
+
+
+def as_uuid(digits: str) -> str:
+    """32 hex digits as a UUID of version 8, the kind that may be made in any way."""
+    return f"{digits[:8]}-{digits[8:12]}-8{digits[13:16]}-8{digits[17:20]}-{digits[20:32]}"
 
 
 def whole_characters(text: str) -> str:
@@ -37,15 +42,22 @@ def clip(text: str, most: int) -> str:
 def nests_deeper_than(value: Any, most: int) -> bool:
     level = [value]
     for _ in range(most + 1):
-        containers = [item for item in level if isinstance(item, dict | list | tuple)]
+        containers = [item for item in level if isinstance(item, _CONTAINERS)]
         if not containers:
             return False
         level = [item for c in containers for item in (c.values() if isinstance(c, dict) else c)]
     return True
 
 
-def _write(value: Any) -> str:
-    return to_json(value, bytes_mode="base64", inf_nan_mode="null", fallback=repr).decode()
+def _write(value: Any) -> bytes:
+    return to_json(value, bytes_mode="base64", inf_nan_mode="null", fallback=repr)
+
+
+def _is_readable(text: bytes) -> bool:
+    half = len(_UNREADABLE_NUMBER) // 2
+    if len(text) < 2 * half or b"00" not in text[::half].translate(_DIGITS_AS_ZEROS):
+        return True  # so long a number would take in two neighbouring samples
+    return _UNREADABLE_NUMBER not in text.translate(_DIGITS_AS_ZEROS)
 
 
 def _repaired(value: Any, ancestors: tuple[int, ...]) -> Any:
@@ -66,4 +78,4 @@ def _repaired(value: Any, ancestors: tuple[int, ...]) -> Any:
         text = _write(value)
     except ValueError:
         return whole_characters(repr(value))
-    return text if isinstance(value, int) and _UNREADABLE_NUMBER.search(text) else value
+    return text.decode() if isinstance(value, int) and not _is_readable(text) else value

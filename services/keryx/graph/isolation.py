@@ -9,6 +9,10 @@ from pydantic import BaseModel
 _IMMUTABLE = frozenset((str, int, float, bool, bytes, type(None)))
 
 
+def is_immutable(value: Any) -> bool:
+    return type(value) in _IMMUTABLE
+
+
 def isolated(value: Any) -> Any:
     kind = type(value)
     if kind in _IMMUTABLE:

@@ -7,7 +7,7 @@ makes it again from the writes before it, and so cannot slip past a static inter
 
 import asyncio
 import threading
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple, Protocol
@@ -61,10 +61,15 @@ class _Codec:
 
 
 class Journal(InMemorySaver):
+    serde = _Codec()
+
     def __init__(
         self, node: str, notebook: Notebook, questions: Questions, guards: Collection[int]
     ) -> None:
-        super().__init__(serde=_Codec())
+        # InMemorySaver's own __init__ inspects the codec, which takes as long as a small node.
+        self.storage = defaultdict(lambda: defaultdict(dict))
+        self.writes = defaultdict(dict)
+        self.blobs, self.transcripts, self.transcript_entries = {}, {}, {}
         self.guards = guards
         self.has_failed_call = False
         self._node = node
@@ -74,7 +79,7 @@ class Journal(InMemorySaver):
         self._unsent: list[tuple[str, bytes]] = []  # by namespace
         self._last_note: Future[None] | None = None
         self._lists: dict[str, tuple[int, bytes, Any]] = {}  # length, contents and blob's key
-        self._calls_begun: Counter[str] = Counter()
+        self._calls_begun: defaultdict[str, int] = defaultdict(int)
         self._open_calls: dict[str, _Call] = {}
         self._pauses = 0
         for note in notebook.earlier:

@@ -1,6 +1,7 @@
 """A graph as keryx runs it: each node's role, and how a job becomes input and state output."""
 
 import hashlib
+import operator
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,14 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langgraph._internal._config import DEFAULT_RECURSION_LIMIT
-from langgraph.channels import BaseChannel, BinaryOperatorAggregate, UntrackedValue
+from langgraph._internal._typing import MISSING
+from langgraph.channels import (
+    BaseChannel,
+    BinaryOperatorAggregate,
+    EphemeralValue,
+    LastValue,
+    UntrackedValue,
+)
 from langgraph.constants import START
 from langgraph.graph.message import add_messages
 from langgraph.graph.state import CompiledStateGraph
@@ -19,11 +27,14 @@ from keryx.contracts.messages import Job
 from keryx.contracts.views import Offer
 from keryx.graph.refusals import reasons_against
 from keryx.graph.subgraphs import guard_effects
+from keryx.graph.untraced import untraced_nodes
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 
 _ROLE_BY_NAME = {"planner": "planner", "tool": "tool", "tools": "tool", "evaluator": "evaluator"}
 _ROLE = re.compile(r"(?!keeper$|all$)[A-Za-z0-9_-]{1,40}")
+_STEADY = (LastValue, BinaryOperatorAggregate, UntrackedValue)  # only a write changes them
+_PURE_REDUCERS = (operator.add, operator.or_, add_messages)
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,9 @@ class Program:
         }
         self.state_keys = frozenset(graph.builder.channels)
         tracked = (k for k in self.state_keys if not isinstance(self.channels[k], UntrackedValue))
+        self.empty_channels = {k: v.from_checkpoint(MISSING) for k, v in self.channels.items()}
+        self.steady_keys = frozenset(k for k, v in self.channels.items() if type(v) in _STEADY)
+        self.keys_changed_in_place = {k for k in self.state_keys if _may_mutate(self.channels[k])}
         self.thread_keys = frozenset(tracked if thread_keys is None else thread_keys)
         self.own_message_channels: dict[str, Any] = {
             key: BinaryOperatorAggregate(list, add_messages)
@@ -75,6 +89,7 @@ class Program:
         self.nodes = {
             name: self._describe(name, node) for name, node in graph.nodes.items() if name != START
         }
+        self.untraced = untraced_nodes(graph)
         self.stops_before = self._chosen(graph.interrupt_before_nodes)
         self.stops_after = self._chosen(graph.interrupt_after_nodes)
         # The start goes to a pool that the job needs anyway, most likely for its first node.
@@ -137,6 +152,12 @@ class Program:
 
 def _role_of(name: str, node: PregelNode) -> Any:
     return (node.metadata or {}).get("role", _ROLE_BY_NAME.get(name, "executor"))
+
+
+def _may_mutate(channel: BaseChannel[Any, Any, Any]) -> bool:
+    if type(channel) in (LastValue, EphemeralValue):
+        return False
+    return getattr(channel, "operator", None) not in _PURE_REDUCERS
 
 
 def _wraps_add_messages(channel: BaseChannel[Any, Any, Any]) -> bool:

@@ -1,69 +1,55 @@
 """Running one node."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
 
-from langgraph._internal._config import merge_configs
-from langgraph._internal._constants import (
-    CONFIG_KEY_CALL,
-    CONFIG_KEY_CHECKPOINTER,
-    CONFIG_KEY_DURABILITY,
-    CONFIG_KEY_RESUMING,
-    CONFIG_KEY_RUNTIME,
-    CONFIG_KEY_SCRATCHPAD,
-    PULL,
-    PUSH,
-    RESUME,
-)
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER, RESUME
 from langgraph.errors import GraphInterrupt, ParentCommand, is_invalid_resume
-from langgraph.pregel._algo import prepare_single_task
 from langgraph.pregel._io import map_output_updates
 from langgraph.pregel._retry import _should_retry_on
-from langgraph.pregel.main import _coerce_context
-from langgraph.runtime import Runtime
-from langgraph.types import PregelExecutableTask, RetryPolicy
-from pydantic import ValidationError
+from langgraph.types import RetryPolicy
 
-from keryx.contracts.messages import Job
-from keryx.graph.isolation import isolated
 from keryx.graph.journal import Journal, Notebook
+from keryx.graph.preparing import Place, prepare
 from keryx.graph.questions import OWN_TASK, Questions
-from keryx.graph.state import Channel, GraphState, isolated_channel
+from keryx.graph.state import GraphState
 from keryx.graph.streaming import Stream
+from keryx.graph.untraced import is_anyone_listening
 from keryx.graph.writes import RESUMED, encode_writes, usable
-from keryx.runtime import RunningStep, StepError, graph_changed
+from keryx.runtime import RunningStep, StepError
+
+
+class _Shown(NamedTuple):
+    """What LangGraph reads of a task to stream its update."""
+
+    name: str
+    config: RunnableConfig
 
 
 class NodeTask:
     def __init__(
         self,
         state: GraphState,
-        place: tuple[int, str, int | None],
+        place: Place,
         step: RunningStep,
         notebook: Notebook,
         stream: Stream | None,
     ) -> None:
-        superstep, node, send = place
+        superstep, node, _ = place
+        program = state.program
         self._state, self._node, self._step, self._stream = state, node, step, stream
-        self._is_resumed = any(answer.reason == "interrupt" for answer in step.answers)
-        stop = superstep + 1 + state.program.recursion_limit if self._is_resumed else state.stop
-        task = _prepare(state, (PULL, node) if send is None else (PUSH, send), superstep, stop)
-        if task is None or task.name != node:
-            how = "no longer due here" if node in state.program.nodes else "gone"
-            raise graph_changed(f"its node {node!r} is {how}")
-        self._task = task
-        self._input = task.input if send is None else isolated(task.input)
         self._questions = Questions(step.answers)
-        self.journal = Journal(node, notebook, self._questions, state.program.nodes[node].guards)
+        self._is_resumed, resumes = False, []
+        if step.answers:
+            self._is_resumed = any(answer.reason == "interrupt" for answer in step.answers)
+            resumes = self._questions.resumes(OWN_TASK)
+        stop = superstep + 1 + program.recursion_limit if self._is_resumed else state.stop
+        self._task = task = prepare(state, place, stop, step.attempt, resumes)
+        self._spec = program.graph.nodes[node]
+        self.journal = Journal(node, notebook, self._questions, program.nodes[node].guards)
         self._config = stream.attached_to(task.config) if stream else task.config
-        configurable = self._config["configurable"]
-        configurable[CONFIG_KEY_CHECKPOINTER] = self.journal
-        configurable[CONFIG_KEY_SCRATCHPAD].resume.extend(self._questions.resumes(OWN_TASK))
-        if step.attempt > 1:
-            runtime = configurable[CONFIG_KEY_RUNTIME]
-            configurable[CONFIG_KEY_RUNTIME] = runtime.patch_execution_info(
-                node_attempt=step.attempt
-            )
+        self._config["configurable"][CONFIG_KEY_CHECKPOINTER] = self.journal
 
     @property
     def timeout(self) -> float | None:
@@ -75,15 +61,18 @@ class NodeTask:
 
     @property
     def retry_policies(self) -> Sequence[RetryPolicy]:
-        return self._task.retry_policy or self._state.program.graph.retry_policy
+        return self._spec.retry_policy or self._state.program.graph.retry_policy
 
     def retry_policy_for(self, error: Exception) -> RetryPolicy | None:
         return next((p for p in self.retry_policies if _should_retry_on(p, error)), None)
 
     async def run(self) -> None:
         self.journal.hold_if_paused()
+        node: Any = self._state.program.untraced[self._node]
+        if self._config.get("callbacks") or is_anyone_listening():
+            node, self._config["run_name"] = self._spec.node, self._node
         try:
-            await self._task.proc.ainvoke(self._input, self._config)
+            await node.ainvoke(self._task.input, self._config)
         except ParentCommand as command:
             await self.write(command.args[0])
         except GraphInterrupt as interrupt:
@@ -96,7 +85,7 @@ class NodeTask:
 
     async def write(self, returned: Any) -> None:
         """Take this as what the node returned."""
-        for writer in self._task.writers:
+        for writer in self._spec.flat_writers:
             await writer.ainvoke(returned, self._config)
 
     def encoded_writes(self) -> bytes:
@@ -106,7 +95,8 @@ class NodeTask:
         body = encode_writes(writer, marked, state.channels, self._step.settings)
         if self._stream:
             keys = state.program.graph.stream_channels_asis
-            for update in map_output_updates(keys, [(self._task, writes or [RESUMED])]):
+            task: Any = _Shown(self._node, self._config)
+            for update in map_output_updates(keys, [(task, writes or [RESUMED])]):
                 self._stream.put(((), "updates", update))
         return body
 
@@ -123,83 +113,3 @@ class NodeTask:
                 "subgraph with checkpointer=False.",
             ) from None
         raise wait from None
-
-
-class _PrivateChannels(Mapping[str, Channel]):
-    """Copies a state key only when it is read: a Send's node usually reads none."""
-
-    def __init__(self, state: GraphState) -> None:
-        self._shared = state.channels
-        self._state_keys = state.program.state_keys
-        self._copies: dict[str, Channel] = {}
-
-    def __getitem__(self, key: str) -> Channel:
-        if key not in self._state_keys:
-            return self._shared[key]
-        if key not in self._copies:
-            self._copies[key] = isolated_channel(self._shared[key])
-        return self._copies[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._shared)
-
-    def __len__(self) -> int:
-        return len(self._shared)
-
-
-def configurable_of(job: Job) -> dict[str, Any]:
-    # A sender must not reach LangGraph's own switches.
-    own = {
-        k: isolated(v) for k, v in job.context.items() if not k.startswith(("__", "checkpoint_"))
-    }
-    return own | {"thread_id": job.thread or job.id}
-
-
-def _typed_context(schema: Any, context: dict[str, Any]) -> Any:
-    """The errors that this may raise quote the context, which can hold credentials."""
-    try:
-        return _coerce_context(schema, context or None)
-    except ValidationError as error:
-        cause = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['type']}" for e in error.errors())
-    except Exception as error:
-        cause = f"{type(error).__name__}, given the keys {', '.join(context)}"
-    raise StepError("invalid_state", f"The job's context does not fit {schema.__name__}: {cause}.")
-
-
-def _refuse_task(*args: Any, **options: Any) -> NoReturn:
-    raise StepError("unsupported", "A node called a @task. Make that a node, or a plain function.")
-
-
-def _prepare(
-    state: GraphState, path: tuple[Any, ...], step: int, stop: int
-) -> PregelExecutableTask | None:
-    program, job = state.program, state.job
-    graph = program.graph
-    runtime = Runtime(context=_typed_context(graph.context_schema, isolated(job.context)))
-    configurable = {
-        **configurable_of(job),
-        "checkpoint_ns": "",
-        CONFIG_KEY_RUNTIME: runtime,
-        CONFIG_KEY_DURABILITY: "sync",
-        CONFIG_KEY_RESUMING: True,  # a subgraph with nothing in the journal starts all the same
-        CONFIG_KEY_CALL: _refuse_task,
-    }
-    config: Any = {"configurable": configurable, "recursion_limit": program.recursion_limit}
-    checkpoint = state.checkpoint(step)
-    task = prepare_single_task(
-        path,
-        None,
-        checkpoint=checkpoint,
-        checkpoint_id_bytes=bytes.fromhex(checkpoint["id"]),
-        checkpoint_null_version=0,
-        pending_writes=[],
-        processes=graph.nodes,
-        channels=_PrivateChannels(state),
-        managed=program.managed,
-        config=merge_configs(graph.config, config) if graph.config else config,
-        step=step,
-        stop=stop,
-        for_execution=True,
-        store=program.store,
-    )
-    return task if isinstance(task, PregelExecutableTask) else None

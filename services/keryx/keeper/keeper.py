@@ -28,6 +28,7 @@ from keryx.watchdog import Turn
 log = logging.getLogger("keryx")
 
 _LAST_PUBLISHING_SECONDS = 3
+_REST_SECONDS = 0.02  # under load, so that a turn has enough to be worth its statements
 
 
 class Duty:
@@ -48,6 +49,7 @@ class Duty:
         while True:
             self._woken.clear()
             await self.catch_up()
+            await asyncio.sleep(_REST_SECONDS)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._woken.wait(), self._every)
 

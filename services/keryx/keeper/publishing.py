@@ -13,7 +13,7 @@ from keryx.store import upkeep
 from keryx.store.database import Database
 from keryx.store.upkeep import OutboxKind, Outgoing
 
-_BATCH: dict[OutboxKind, int] = {"result": 100, "events": 200, "letter": 50}
+_BATCH: dict[OutboxKind, int] = {"result": 100, "events": 50, "letter": 50}
 _SMALLEST_LIMIT = 4096
 
 
@@ -39,7 +39,12 @@ async def publish(database: Database, bus: Bus, kind: OutboxKind) -> bool:
             note_ending(row, row.trace)
         elif kind == "letter" and row.body:
             metrics.dead_letters.labels(json.loads(row.body)["kind"]).inc()
-    return len(sent) == _BATCH[kind]
+    return len({row.id for row in sent}) == _BATCH[kind] or _is_large(sent)
+
+
+def _is_large(rows: list[Outgoing]) -> bool:
+    """Then it was their size that ended the claim, and more may be waiting."""
+    return sum(len(row.body or "") for row in rows) > 2**20
 
 
 async def _send(bus: Bus, kind: OutboxKind, rows: list[Outgoing], limit: int) -> set[int]:
@@ -47,10 +52,10 @@ async def _send(bus: Bus, kind: OutboxKind, rows: list[Outgoing], limit: int) ->
     records = [(row, record) for row in rows for record in _records(bus, kind, row, limit)]
     outcomes = await bus.publish([record for _, record in records])
     unsent: set[int] = set()
-    too_large: dict[int, Outgoing] = {}
+    too_large: dict[int, Outgoing] = {}  # by identity, as rows of events share an id
     for (row, record), failure in zip(records, outcomes, strict=True):
         if failure and failure.is_too_large and limit > _SMALLEST_LIMIT:
-            too_large[row.id] = row  # this broker's limit is lower than ours
+            too_large[id(row)] = row  # this broker's limit is lower than ours
         elif failure:
             bus.warn(f"Cannot publish to {record.topic}: {failure.reason}. It stays in Postgres.")
             unsent.add(row.id)

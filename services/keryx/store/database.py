@@ -105,7 +105,7 @@ class Database:
             try:
                 cursor = connection.cursor(row_factory=shape, binary=parameters is not None)
                 await cursor.execute(sql, parameters)
-                rows = await cursor.fetchall() if cursor.description else []
+                rows = await cursor.fetchall() if cursor.rownumber is not None else []
             except BaseException:
                 await connection.close()
                 raise

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from pydantic_core import from_json
+
 from keryx.batching import Batcher
 from keryx.contracts.encoding import dumps
 from keryx.store.database import Database
@@ -142,17 +144,17 @@ class StepStore:
         self, steps: Sequence[tuple[str, int]], token: int, watch: Watch | None = None
     ) -> list[Claim]:
         """Those of the steps that were ready. Repeating it with the token gives the same."""
-        wanted = dumps([{"job": job, "seq": seq} for job, seq in steps])
         seconds, stake = watch or (None, None)
-        rows = await self._database.column(
+        rows = await self._database.value(
             "claim_steps",
             worker=self.worker,
             token=token,
-            wanted=wanted,
+            wanted=dumps(steps),
             seconds=seconds,
             stake=stake,
         )
-        return [Claim(*row[: len(Claim._fields)]) for row in rows]  # a later schema may add more
+        known = len(Claim._fields)  # a later schema may add more
+        return [Claim._make(row[:known]) for row in from_json(rows)]
 
     async def read_logs(
         self, wanted: Sequence[tuple[Sequence[Claim], int | None]]

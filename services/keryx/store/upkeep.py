@@ -71,7 +71,7 @@ async def claim_outbox(
 
 async def clear_outbox(database: Database, rows: Sequence[Outgoing]) -> None:
     if rows:
-        await database.rows("clear_outbox", ids=[row.id for row in rows])
+        await database.rows("clear_outbox", ids=list({row.id for row in rows}))
 
 
 async def postpone_outbox(database: Database, rows: Sequence[Outgoing], seconds: float) -> None:

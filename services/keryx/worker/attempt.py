@@ -1,8 +1,8 @@
 """One attempt at a claimed step, and the things that can cut it short."""
 
 import asyncio
+import hashlib
 import time
-import uuid
 from concurrent.futures import Future
 from contextlib import nullcontext
 from functools import partial
@@ -12,7 +12,7 @@ from langgraph.types import RetryPolicy
 from opentelemetry import trace
 
 from keryx.clock import Alarm, awake
-from keryx.contracts.encoding import dumps
+from keryx.contracts.encoding import as_uuid, dumps
 from keryx.graph.isolation import isolated
 from keryx.graph.state import GraphState
 from keryx.graph.streaming import Stream
@@ -29,7 +29,6 @@ from keryx.worker.threads import calls_in_threads
 
 Interruption = Literal["timeout", "budget", "hand_back", "lost"]
 
-_KEY_SPACE = uuid.UUID("7b0d6f0e-5c0b-4d53-9a55-0f4e6b1c2a90")
 _UNWIND_SECONDS = 0.5
 _current = partial(trace.use_span, record_exception=False, set_status_on_exception=False)
 
@@ -86,6 +85,9 @@ class Attempt:
         why = await self._ended
         for alarm in self._alarms.values():
             alarm.cancel()
+        if self._body.cancelled():  # by its own code, since nothing here has done so yet
+            message = f"Node {self.claim.node!r} raised CancelledError."
+            return Fail("node_error", message, retryable=True)
         if self._body.done():
             return self._body_outcome()
         if why == "timeout" and self.effect_began and self._has_thread:
@@ -128,7 +130,7 @@ class Attempt:
             index=claim.seq,
             attempt=claim.attempt,
             is_last_attempt=claim.failures + 1 >= self._settings.max_attempts,
-            idempotency_key=str(uuid.uuid5(_KEY_SPACE, name)),
+            idempotency_key=as_uuid(hashlib.sha256(name.encode()).hexdigest()),
             tokens_left=claim.tokens_left,
             answers=[Answer(*answer) for answer in answers],
             store=state.program.store,

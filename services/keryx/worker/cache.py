@@ -97,7 +97,8 @@ class StateCache:
         if log.snapshot:
             state = GraphState.restore(program, job, log.snapshot)
         else:
-            state = GraphState.holding(program, job, {}).started()
+            state = GraphState.holding(program, job, {})
+            state = state if log.entries else state.started()  # the start's writes hold the input
         size = _OVERHEAD + len(log.request or "") + len(log.snapshot or b"")
         return self._catch_up(claim, Cached(state, claim.base, size), log)
 

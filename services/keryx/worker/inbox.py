@@ -19,7 +19,7 @@ from keryx.worker.right_of_way import RightOfWay
 
 log = logging.getLogger("keryx")
 
-_BATCH = 16  # an urgent step waits for the batch ahead of it
+_BATCH = 64  # an urgent step waits for the batch ahead of it
 _OVERDUE_SECONDS = 2.0
 
 

@@ -1,14 +1,14 @@
 """An attempt's part of the flight record, as it is stored and published."""
 
+import os
 import re
 import time
 from datetime import UTC, datetime
 from typing import Any
-from uuid import uuid4
 
 from pydantic_core import from_json
 
-from keryx.contracts.encoding import clip, dumps
+from keryx.contracts.encoding import as_uuid, clip, dumps
 from keryx.contracts.events import SCHEMA_VERSION
 from keryx.redaction import MASK, redact
 from keryx.worker.attempt import Attempt
@@ -54,7 +54,7 @@ def _publishable(event: dict[str, Any]) -> dict[str, Any]:
         for key, value in event.items()
         if value is not None
     }
-    fields["event_id"] = uuid4()
+    fields["event_id"] = as_uuid(os.urandom(16).hex())
     fields["timestamp"] = datetime.fromtimestamp(event["timestamp"], UTC)
     return fields
 

@@ -1,6 +1,5 @@
 """Running one claimed step to its outcome: the node, and then what follows it."""
 
-import asyncio
 import logging
 from collections.abc import Callable
 
@@ -47,10 +46,6 @@ async def run_step(
         return Defer(signal.seconds, signal.why)
     except Exception as error:
         return failure_of(error, claim, task)
-    except asyncio.CancelledError:
-        if (current := asyncio.current_task()) and current.cancelling():
-            raise
-        return Fail("node_error", f"Node {claim.node!r} raised CancelledError.", retryable=True)
 
 
 def failure_of(error: Exception, claim: Claim, task: NodeTask | None = None) -> Fail:
@@ -102,7 +97,7 @@ def _plan(state: GraphState, claim: Claim, step: RunningStep, writes: bytes | No
             f"The graph reached its recursion limit of {state.program.recursion_limit} supersteps "
             "without ending. Mend the loop, or raise the limit with graph.with_config().",
         )
-    tasks = state.next_tasks(superstep)
+    tasks = state.next_tasks()
     if pause := pause_at(state, tasks):
         if claim.node != JOIN:
             tasks = [Task(JOIN, None, claim.role)]

@@ -2,8 +2,10 @@
 
 import logging
 import time
+from functools import cache
+from typing import Any
 
-from opentelemetry.trace import Span
+from opentelemetry.trace import INVALID_SPAN, Span
 from pydantic_core import from_json
 
 from keryx import metrics, tracing
@@ -16,11 +18,18 @@ from keryx.worker.attempt import Attempt
 log = logging.getLogger("keryx")
 
 
+@cache
+def _series(metric: Any, *labels: str) -> Any:
+    return metric.labels(*labels)
+
+
 def start_transition(claim: Claim, message: Message | None, topics: Topics) -> Span:
     source = "kafka" if message else "postgres"
-    metrics.claims.labels(claim.role, source).inc()
+    _series(metrics.claims, claim.role, source).inc()
     if claim.waited is not None:
-        metrics.step_wait.labels(claim.role).observe(max(0, claim.waited))
+        _series(metrics.step_wait, claim.role).observe(max(0, claim.waited))
+    if not tracing.is_on():
+        return INVALID_SPAN
     topic = topics.steps(claim.role, high=claim.priority == 0)
     node = "" if claim.node == claim.role else f" ({claim.node.strip('_')})"
     cause = message.traceparent if message else None
@@ -64,10 +73,10 @@ def end_transition(span: Span, attempt: Attempt, report: Report, is_fenced: bool
 
 def _count(attempt: Attempt, report: Report, outcome: str) -> None:
     claim = attempt.claim
-    metrics.attempts.labels(claim.role, outcome).inc()
+    _series(metrics.attempts, claim.role, outcome).inc()
     if claim.is_node:
         took = time.monotonic() - attempt.claimed_at
-        metrics.step_run.labels(claim.role).observe(took, metrics.exemplar(claim.traceparent))
+        _series(metrics.step_run, claim.role).observe(took, metrics.exemplar(claim.traceparent))
     if report.input_tokens or report.output_tokens:
         metrics.tokens.labels(claim.target, "input").inc(report.input_tokens)
         metrics.tokens.labels(claim.target, "output").inc(report.output_tokens)

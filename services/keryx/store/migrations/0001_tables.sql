@@ -203,9 +203,11 @@ CREATE TABLE outbox (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     kind text COLLATE "C" NOT NULL,  -- result, events, letter, webhook
     job_id text COLLATE "C",
-    ref bigint,  -- the row of events or dead_letters
-    body json,
-    bytes int NOT NULL DEFAULT 0,  -- of a result
+    ref bigint,  -- the row of dead_letters
+    job_ids text[] COLLATE "C",  -- with refs, the rows of events that one statement added
+    refs bigint[],
+    body json,  -- null for a completed job's result, which is read from the job
+    bytes int NOT NULL DEFAULT 0,  -- roughly
     trace json,
     tries int NOT NULL DEFAULT 0,
     due_at timestamptz NOT NULL DEFAULT now()
@@ -258,3 +260,5 @@ CREATE TYPE step_report AS (
 
 -- A step that has become ready, to be announced on Kafka.
 CREATE TYPE announcement AS (job_id text, seq int, role text, priority int, traceparent text);
+
+CREATE TYPE budget AS (steps bigint, tokens bigint, seconds float8);

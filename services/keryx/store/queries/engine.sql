@@ -1,5 +1,5 @@
 -- name: claim_steps
-SELECT claim FROM {schema}.claim_steps(%(worker)s, %(token)s, %(wanted)s::jsonb,
+SELECT {schema}.claim_steps(%(worker)s, %(token)s, %(wanted)s::jsonb,
     %(seconds)s, %(stake)s);
 
 -- name: read_logs

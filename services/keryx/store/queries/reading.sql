@@ -71,7 +71,8 @@ SELECT 'keeper', (SELECT count(*) FROM {schema}.outbox)
     + (SELECT count(*) FROM {schema}.steps WHERE state = 'scheduled' AND due_at <= now());
 
 -- name: count_unpublished
-SELECT count(*) FROM {schema}.outbox WHERE job_id = %(job)s AND kind <> 'webhook';
+SELECT count(*) FROM {schema}.outbox
+WHERE %(job)s = ANY (job_ids || job_id) AND kind <> 'webhook';
 
 -- name: census
 SELECT * FROM {schema}.census();

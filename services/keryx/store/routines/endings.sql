@@ -51,8 +51,9 @@ BEGIN
 END $$;
 
 -- Gives the job a status that is published, and puts that result in the outbox.
-CREATE OR REPLACE FUNCTION conclude(_job text, _status text) RETURNS void
-LANGUAGE plpgsql {settings} AS $$
+CREATE OR REPLACE FUNCTION conclude(
+    _job text, _status text, _output json = NULL, _output_bytes int = 0
+) RETURNS void LANGUAGE plpgsql {settings} AS $$
 DECLARE
     j jobs;
     result json;
@@ -64,14 +65,15 @@ BEGIN
     END IF;
     UPDATE jobs SET
         status = _status,
+        output = _output,
         sequence = sequence + 1,
         active_seconds = active_seconds + coalesce(extract(epoch FROM now() - running_since), 0),
         running_since = NULL,
         ended_at = CASE WHEN _status <> 'waiting' THEN clock_timestamp() END
     WHERE id = _job RETURNING * INTO j;
-    result := result_of(j);
+    result := CASE WHEN _status <> 'completed' THEN result_of(j) END;
     INSERT INTO outbox (kind, job_id, body, bytes, trace)
-    VALUES ('result', _job, result, octet_length(result::text),
+    VALUES ('result', _job, result, coalesce(octet_length(result::text), _output_bytes),
         json_build_object(
             'traceparent', j.traceparent, 'parent_span', j.parent_span, 'target', j.target,
             'status', _status, 'is_offered', EXISTS (SELECT FROM offers WHERE target = j.target),
@@ -97,7 +99,8 @@ CREATE OR REPLACE FUNCTION add_events(_job text, _lines text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     WITH added AS (INSERT INTO events (job_id, lines) VALUES (_job, _lines) RETURNING id)
-    INSERT INTO outbox (kind, job_id, ref) SELECT 'events', _job, id FROM added;
+    INSERT INTO outbox (kind, job_ids, refs, bytes)
+    SELECT 'events', ARRAY[_job], ARRAY[id], octet_length(_lines) FROM added;
 END $$;
 
 -- For what befalls a step while no worker holds it.
@@ -182,11 +185,10 @@ CREATE OR REPLACE FUNCTION complete_job(_job text, _output text[], _thread_state
 RETURNS void LANGUAGE plpgsql {settings} AS $$
 DECLARE
     j jobs;
+    whole text := array_to_string(_output, '');
 BEGIN
     SELECT * INTO j FROM jobs WHERE id = _job;
-    IF j.thread IS NULL THEN
-        UPDATE jobs SET output = array_to_string(_output, '')::json WHERE id = _job;
-    ELSE
+    IF j.thread IS NOT NULL THEN
         -- This also locks the thread, against the removal of pieces that are about to be shared.
         PERFORM set_thread(j.target, j.thread, _thread_state, NULL);
         INSERT INTO output_pieces (target, thread, hash, body)
@@ -200,7 +202,8 @@ BEGIN
         WHERE id = _job;
     END IF;
     DELETE FROM snapshots WHERE job_id = _job;
-    PERFORM conclude(_job, 'completed');
+    PERFORM conclude(_job, 'completed', CASE WHEN j.thread IS NULL THEN whole::json END,
+        octet_length(whole));
 END $$;
 
 CREATE OR REPLACE FUNCTION open_wait(

@@ -25,12 +25,19 @@ BEGIN
     PERFORM start_job(child.id, (SELECT entry_role FROM offers WHERE target = child.target));
 END $$;
 
-CREATE OR REPLACE FUNCTION charge_ancestors(r step_report) RETURNS void
-LANGUAGE sql {settings} AS $$
-    UPDATE jobs SET steps = steps + r.counted::int, input_tokens = input_tokens + r.input_tokens,
-        output_tokens = output_tokens + r.output_tokens
-    WHERE id = ANY ((SELECT ancestors FROM jobs WHERE id = r.job)::text[])
-$$;
+-- Accepts the jobs that a step has sent, and charges its ancestors with what it spent.
+CREATE OR REPLACE FUNCTION tell_kin(r step_report) RETURNS void LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    IF r.new_jobs IS NOT NULL AND r.reason IS DISTINCT FROM 'child' THEN
+        PERFORM accept_jobs(r.new_jobs, r.job);
+    END IF;
+    IF r.root IS NOT NULL THEN
+        UPDATE jobs SET steps = steps + r.counted::int,
+            input_tokens = input_tokens + r.input_tokens,
+            output_tokens = output_tokens + r.output_tokens
+        WHERE id = ANY ((SELECT ancestors FROM jobs WHERE id = r.job)::text[]);
+    END IF;
+END $$;
 
 -- A child that waits for a person counts as a wait of its parent's, and one that ends answers it.
 CREATE OR REPLACE FUNCTION tell_parent(child jobs, _was_waiting boolean) RETURNS void

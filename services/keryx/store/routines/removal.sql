@@ -33,7 +33,8 @@ BEGIN
         SELECT id, sum(steps) OVER (ORDER BY ended_at, id) - steps AS steps_before FROM (
             SELECT id, steps, ended_at FROM jobs j
             WHERE ended_at < cutoff
-                AND id NOT IN (SELECT job_id FROM outbox WHERE job_id IS NOT NULL)
+                AND id NOT IN (
+                    SELECT job FROM outbox, unnest(job_ids || job_id) job WHERE job IS NOT NULL)
                 AND NOT EXISTS (SELECT FROM jobs c WHERE c.parent_id = j.id AND c.ended_at IS NULL)
                 -- A child goes after the job that waited for it, which may yet be retried.
                 AND (parent_seq IS NULL OR NOT EXISTS (SELECT FROM jobs p WHERE p.id = j.parent_id))

@@ -1,6 +1,6 @@
 -- What workers do to steps. Each call takes a batch, and can be repeated after a lost reply.
 -- Rows are found by primary key alone and checked afterwards, so that no plan can pick an
--- index on state and scan the backlog.
+-- index on state and scan the backlog. Hence each OFFSET 0, and the updates by ctid.
 
 -- Whether a worker of one version must leave a step to those of the step's: they are alive, and
 -- newer or with a part that it lacks. Newer ones count for a little longer, so as to span a restart.
@@ -36,54 +36,53 @@ LANGUAGE sql STABLE {settings} AS $$
     ORDER BY blame DESC, random() LIMIT 1)
 $$;
 
+CREATE OR REPLACE FUNCTION budget_left(j jobs) RETURNS budget LANGUAGE sql STABLE AS $$
+    SELECT (j.max_steps - j.steps, j.max_tokens - j.input_tokens - j.output_tokens,
+        j.max_seconds - j.active_seconds - date_part('epoch', now() - j.running_since))::budget
+$$;
+
 CREATE OR REPLACE FUNCTION claim_steps(
     _worker text, _token bigint, _wanted jsonb, _watch_seconds float8, _stake int
-) RETURNS TABLE (claim json) LANGUAGE plpgsql {settings} AS $$
+) RETURNS text LANGUAGE plpgsql {settings} AS $$
 DECLARE
     w workers;
-    wanted record;
-    s steps;
-    j record;
-    own_version int;
+    claims text;
 BEGIN
     SELECT * INTO w FROM workers WHERE id = _worker;
     IF NOT FOUND OR w.beat_at + w.lease < now() THEN
         RAISE EXCEPTION 'the worker has no lease' USING ERRCODE = 'KX001';
     END IF;
-    FOR wanted IN
-        SELECT DISTINCT job COLLATE "C", seq
-        FROM jsonb_to_recordset(_wanted) AS r(job text, seq int) ORDER BY 1, 2
-    LOOP
-        SELECT * INTO s FROM steps WHERE job_id = wanted.job AND seq = wanted.seq FOR UPDATE;
-        CONTINUE WHEN NOT FOUND OR s.role <> ALL (w.roles);
-        SELECT own.target, own.traceparent, own.ancestors[1] AS root_id, own.callers,
-            root.max_steps - root.steps AS steps_left,
-            root.max_tokens - root.input_tokens - root.output_tokens AS tokens_left,
-            root.max_seconds - root.active_seconds
-                - extract(epoch FROM now() - root.running_since) AS seconds_left
-        INTO j FROM jobs own JOIN jobs root ON root.id = coalesce(own.ancestors[1], own.id)
-        WHERE own.id = s.job_id;
-        own_version := w.versions[array_position(w.targets, j.target)];
-        CONTINUE WHEN own_version IS NULL;
-        IF s.state = (CASE WHEN _stake IS NULL THEN 'ready' ELSE 'suspect' END) THEN
-            CONTINUE WHEN s.version <> own_version AND is_for_others(s.version, own_version);
-            UPDATE steps SET state = 'running', worker = _worker, token = _token,
-                version = own_version,
-                started_at = now(), stake = _stake,
-                watched_until = now() + make_interval(secs => _watch_seconds)
-            WHERE job_id = s.job_id AND seq = s.seq;
-        ELSIF s.state <> 'running' OR s.token <> _token THEN
-            CONTINUE;
-        END IF;
-        claim := json_build_array(
+    WITH claimed AS (
+        UPDATE steps s SET state = 'running', worker = _worker, token = _token, stake = _stake,
+            version = j.version, watched_until = now() + make_interval(secs => _watch_seconds),
+            started_at = CASE WHEN s.token = _token THEN s.started_at ELSE now() END
+        FROM (
+            SELECT DISTINCT (step ->> 0) COLLATE "C" AS job, (step -> 1)::int AS seq
+            FROM jsonb_array_elements(_wanted) step ORDER BY 1, 2
+        ) wanted, LATERAL (
+            SELECT ctid, state, token, version FROM steps
+            WHERE job_id = wanted.job AND seq = wanted.seq AND role || '' = ANY (w.roles) OFFSET 0
+        ) seen, LATERAL (
+            SELECT target, traceparent, ancestors[1] AS root, callers,
+                w.versions[array_position(w.targets, target)] AS version,
+                CASE WHEN ancestors IS NULL THEN budget_left(own)
+                    ELSE (SELECT budget_left(root) FROM jobs root WHERE id = own.ancestors[1])
+                END AS budget
+            FROM jobs own WHERE id = wanted.job OFFSET 0
+        ) j
+        WHERE s.ctid = seen.ctid AND j.version IS NOT NULL AND CASE
+            WHEN seen.state <> CASE WHEN _stake IS NULL THEN 'ready' ELSE 'suspect' END
+                THEN seen.state = 'running' AND seen.token = _token
+            WHEN seen.version <> j.version THEN NOT is_for_others(seen.version, j.version)
+            ELSE true END
+        RETURNING json_build_array(
             s.job_id, s.seq, _token, s.superstep, s.base, s.width, s.node, s.send, s.role,
-            s.priority, s.failures, s.crashes, s.deferrals, s.answered,
-            j.target, j.traceparent, j.steps_left, j.tokens_left, j.seconds_left,
-            extract(epoch FROM CASE WHEN s.state = 'running' THEN s.started_at ELSE now() END
-                - nullif(s.due_at, '-infinity')),
-            s.noted, s.streamed, j.root_id, j.callers);
-        RETURN NEXT;
-    END LOOP;
+            s.priority, s.failures, s.crashes, s.deferrals, s.answered, j.target, j.traceparent,
+            (j.budget).steps, (j.budget).tokens, (j.budget).seconds,
+            date_part('epoch', s.started_at - nullif(s.due_at, '-infinity')),
+            s.noted, s.streamed, j.root, j.callers) AS claim)
+    SELECT coalesce(json_agg(claim), '[]') INTO claims FROM claimed;
+    RETURN claims;
 END $$;
 
 -- What a worker's cache lacks. Apart from the claim, and read-only, so that a worker that is
@@ -92,31 +91,27 @@ END $$;
 CREATE OR REPLACE FUNCTION read_logs(_wanted jsonb)
 RETURNS TABLE (n int, request text, snapshot_seq int, snapshot bytea, entries json, writes bytea[])
 LANGUAGE plpgsql STABLE {settings} AS $$
-DECLARE
-    wanted record;
 BEGIN
-    FOR wanted IN SELECT * FROM jsonb_to_recordset(_wanted)
-        AS r(n int, job text, seqs int[], token bigint, base int, cached int)
-    LOOP
-        CONTINUE WHEN NOT EXISTS (
-            SELECT FROM steps
-            WHERE job_id = wanted.job AND seq = ANY (wanted.seqs) AND token = wanted.token
-                AND state <> 'done');
-        n := wanted.n;
-        request := NULL;
-        IF wanted.cached IS NULL THEN
-            SELECT j.request::text INTO request FROM jobs j WHERE id = wanted.job;
-        END IF;
-        -- Folding a few writes is cheaper than decoding the whole state.
-        SELECT seq, state INTO snapshot_seq, snapshot FROM snapshots
-        WHERE job_id = wanted.job AND (wanted.cached IS NULL OR seq > wanted.cached + 32);
-        SELECT json_agg(json_build_array(s.superstep, s.node, s.send) ORDER BY s.seq),
-            array_agg(s.writes ORDER BY s.seq)
-        INTO entries, writes FROM steps s
-        WHERE s.job_id = wanted.job AND s.writes IS NOT NULL
-            AND s.seq > coalesce(snapshot_seq, wanted.cached, -1) AND s.seq <= wanted.base;
-        RETURN NEXT;
-    END LOOP;
+    RETURN QUERY SELECT wanted.n,
+        CASE WHEN wanted.cached IS NULL THEN
+            (SELECT j.request::text FROM jobs j WHERE id = wanted.job) END,
+        kept.seq, kept.state, log.entries, log.writes
+    FROM jsonb_to_recordset(_wanted)
+        AS wanted(n int, job text, seqs int[], token bigint, base int, cached int)
+    CROSS JOIN LATERAL (
+        SELECT FROM steps WHERE job_id = wanted.job AND seq = ANY (wanted.seqs)
+            AND token = wanted.token AND state <> 'done' LIMIT 1) held
+    LEFT JOIN LATERAL (  -- folding a few writes is cheaper than decoding the whole state
+        SELECT seq, state FROM snapshots WHERE job_id = wanted.job
+            AND (wanted.cached IS NULL OR wanted.base > wanted.cached + 32)
+            AND seq > coalesce(wanted.cached + 32, -1) OFFSET 0) kept ON true
+    CROSS JOIN LATERAL (
+        SELECT json_agg(json_build_array(s.superstep, s.node, s.send)) AS entries,
+            array_agg(s.writes) AS writes
+        FROM (
+            SELECT * FROM steps s WHERE s.job_id = wanted.job AND s.writes IS NOT NULL
+                AND s.seq > coalesce(kept.seq, wanted.cached, -1) AND s.seq <= wanted.base
+            ORDER BY s.seq) s) log;
 END $$;
 
 -- Notes that a call which must not be repeated is about to start. Returns those that may go on.
@@ -137,55 +132,89 @@ BEGIN
     END LOOP;
 END $$;
 
--- Returns whether this was the last of several parallel steps, and so inserted their join.
-CREATE OR REPLACE FUNCTION finish_step(s steps, r step_report, _writes bytea, _state bytea)
-RETURNS boolean LANGUAGE plpgsql AS $$
+-- Commits those of the reports that are done and pass the fence, and returns them. `joined`: it was
+-- the last of several parallel steps, and their join is inserted. The caller holds the jobs' locks.
+CREATE OR REPLACE FUNCTION finish_steps(_reports step_report[], _writes bytea[], _states bytea[])
+RETURNS TABLE (n int, joined boolean) LANGUAGE plpgsql {settings} AS $$
+#variable_conflict use_column
 DECLARE
-    width int := coalesce(jsonb_array_length(r.successors), 0);
-    j record;
+    s record;
+    r step_report;
 BEGIN
-    UPDATE steps SET state = 'done', writes = _writes, error = NULL, ended_at = now(),
-        effect = coalesce(r.effect, effect), tool = coalesce(r.tool, tool),
-        arguments = coalesce(r.arguments::json, arguments)
-    WHERE job_id = s.job_id AND seq = s.seq;
-    IF s.state = 'unknown' THEN
-        UPDATE waits SET closed_at = now()
-        WHERE job_id = s.job_id AND seq = s.seq AND closed_at IS NULL;
-        UPDATE jobs SET open_waits = open_waits - 1 WHERE id = s.job_id;
-        PERFORM settle_job(s.job_id);
-    END IF;
-    UPDATE jobs SET
-        pending = CASE WHEN s.width = 1 THEN width ELSE pending - 1 END,
-        steps = steps + r.counted::int,
-        input_tokens = input_tokens + r.input_tokens,
-        output_tokens = output_tokens + r.output_tokens
-    WHERE id = s.job_id
-    RETURNING pending, open_waits > 0 OR error IS NOT NULL AS unsettled
-    INTO j;
-
-    IF s.width > 1 AND j.pending = 0 THEN
-        INSERT INTO steps (job_id, seq, superstep, base, width, node, version, role, priority)
-        VALUES (s.job_id, s.base + s.width + 1, s.superstep + 1, s.base + s.width, 1, '__join__',
-            (SELECT max(version) FROM steps WHERE job_id = s.job_id AND seq > s.base),
-            s.role, s.priority);
-        UPDATE jobs SET pending = 1 WHERE id = s.job_id;
-    ELSIF width > 0 THEN
-        INSERT INTO steps (job_id, seq, superstep, base, width, node, send, role, priority,
-            version)
-        SELECT s.job_id, s.seq + place, s.superstep + (s.node <> '__join__')::int, s.seq, width,
-            task ->> 0, (task ->> 1)::int, task ->> 2, s.priority, s.version
-        FROM jsonb_array_elements(r.successors) WITH ORDINALITY successor(task, place);
-        IF _state IS NOT NULL THEN
-            INSERT INTO snapshots VALUES (s.job_id, s.seq, _state)
+    FOR s IN
+        WITH finished AS (
+            UPDATE steps SET state = 'done', writes = body, error = NULL, ended_at = now(),
+                effect = coalesce(given.effect, steps.effect),
+                tool = coalesce(given.tool, steps.tool),
+                arguments = coalesce(given.arguments::json, steps.arguments)
+            FROM (SELECT *, _writes[n + 1] AS body FROM unnest(_reports) WITH ORDINALITY) given, LATERAL (
+                SELECT ctid, state, token FROM steps
+                WHERE job_id = given.job AND seq = given.seq OFFSET 0) seen
+            WHERE steps.ctid = seen.ctid AND given.outcome = 'done'
+                AND (seen.state, seen.token) = ('running', given.token)  -- the fence
+            RETURNING n, ordinality AS place, job_id, steps.seq, superstep, base, width, node, role,
+                priority, version, noted, counted, input_tokens, output_tokens, events, successors,
+                coalesce(jsonb_array_length(successors), 0) AS following,
+                root IS NOT NULL OR new_jobs IS NOT NULL AS has_kin),
+        planned AS (
+            INSERT INTO steps (job_id, seq, superstep, base, width, node, send, role, priority,
+                version)
+            SELECT job_id, seq + nth, superstep + (node <> '__join__')::int, seq, following,
+                task ->> 0, (task ->> 1)::int, task ->> 2, priority, version
+            FROM finished, jsonb_array_elements(successors) WITH ORDINALITY successor(task, nth)),
+        recorded AS (
+            INSERT INTO events (job_id, lines)
+            SELECT job_id, events FROM finished WHERE events IS NOT NULL RETURNING job_id, id),
+        queued AS (
+            INSERT INTO outbox (kind, job_ids, refs, bytes)
+            SELECT 'events', array_agg(job_id), array_agg(id),
+                (SELECT sum(octet_length(events)) FROM finished)
+            FROM recorded HAVING count(*) > 0),
+        counted AS (
+            UPDATE jobs SET steps = steps + total.counted,
+                pending = CASE WHEN width = 1 THEN following ELSE pending - finished END,
+                input_tokens = jobs.input_tokens + total.input_tokens,
+                output_tokens = jobs.output_tokens + total.output_tokens
+            FROM (
+                SELECT job_id, max(n) AS last, max(width) AS width, max(following) AS following,
+                    count(*) AS finished, count(*) FILTER (WHERE counted) AS counted,
+                    sum(input_tokens::float8) AS input_tokens,
+                    sum(output_tokens::float8) AS output_tokens
+                FROM finished GROUP BY job_id
+            ) total, LATERAL (SELECT ctid FROM jobs WHERE id = total.job_id OFFSET 0) seen
+            WHERE jobs.ctid = seen.ctid
+            RETURNING last, pending, open_waits > 0 OR error IS NOT NULL AS is_unsettled)
+        SELECT n, place, job_id, seq, superstep, base, width, role, priority, noted, has_kin,
+            n = ANY (ARRAY(SELECT last FROM counted WHERE pending = 0)) AS is_last,
+            n = ANY (ARRAY(SELECT last FROM counted WHERE is_unsettled)) AS is_unsettled
+        FROM finished ORDER BY n
+    LOOP
+        n := s.n;
+        joined := s.is_last AND s.width > 1;
+        IF s.has_kin OR s.is_last THEN
+            r := _reports[s.place];
+            PERFORM tell_kin(r) WHERE s.has_kin;
+        END IF;
+        IF s.noted THEN
+            DELETE FROM notes WHERE job_id = s.job_id AND seq = s.seq;
+        END IF;
+        IF joined THEN
+            INSERT INTO steps (job_id, seq, superstep, base, width, node, version, role, priority)
+            VALUES (s.job_id, s.base + s.width + 1, s.superstep + 1, s.base + s.width, 1,
+                '__join__', (SELECT max(version) FROM steps WHERE job_id = s.job_id AND seq > s.base),
+                s.role, s.priority);
+            UPDATE jobs SET pending = 1 WHERE id = s.job_id;
+        ELSIF s.is_last THEN
+            PERFORM complete_job(s.job_id, r.output, _states[s.n + 1]);
+        ELSIF _states[s.n + 1] IS NOT NULL THEN
+            INSERT INTO snapshots VALUES (s.job_id, s.seq, _states[s.n + 1])
             ON CONFLICT (job_id) DO UPDATE SET seq = excluded.seq, state = excluded.state;
         END IF;
-    ELSIF s.width = 1 THEN
-        PERFORM complete_job(s.job_id, r.output, _state);
-    END IF;
-    IF j.unsettled THEN
-        PERFORM settle_job(s.job_id);
-    END IF;
-    RETURN s.width > 1 AND j.pending = 0;
+        IF s.is_unsettled THEN
+            PERFORM settle_job(s.job_id);
+        END IF;
+        RETURN NEXT;
+    END LOOP;
 END $$;
 
 -- Every outcome but done. A step whose effect began and has no result never runs again unasked.
@@ -231,16 +260,25 @@ END $$;
 CREATE OR REPLACE FUNCTION commit_steps(_reports jsonb, _writes bytea[], _states bytea[])
 RETURNS TABLE (n int, joined boolean) LANGUAGE plpgsql {settings} AS $$
 DECLARE
+    reports step_report[] := ARRAY(
+        SELECT given FROM jsonb_populate_recordset(NULL::step_report, _reports) given);
+    finished int[] := '{}';
     r step_report;
     s steps;
 BEGIN
-    FOR r IN SELECT * FROM jsonb_populate_recordset(NULL::step_report, _reports)
-        ORDER BY coalesce(root, job) COLLATE "C", job COLLATE "C", seq
-    LOOP
-        IF r.root IS NOT NULL THEN  -- its lock stands for the whole family's
-            PERFORM FROM jobs WHERE id = r.root FOR NO KEY UPDATE;
-        END IF;
-        PERFORM FROM jobs WHERE id = r.job FOR NO KEY UPDATE;
+    -- A root's lock stands for its whole family's, so those come first.
+    PERFORM FROM (
+        SELECT DISTINCT root IS NOT NULL AND id = job AS is_child, id COLLATE "C"
+        FROM unnest(reports), unnest(ARRAY[root, job]) id WHERE id IS NOT NULL ORDER BY 1, 2
+    ) wanted, LATERAL (SELECT FROM jobs WHERE jobs.id = wanted.id FOR NO KEY UPDATE) locked;
+    FOR n, joined IN SELECT * FROM finish_steps(reports, _writes, _states) LOOP
+        finished := finished || n;
+        RETURN NEXT;
+    END LOOP;
+    IF cardinality(finished) = cardinality(reports) THEN
+        RETURN;
+    END IF;
+    FOR r IN SELECT * FROM unnest(reports) given WHERE given.n <> ALL (finished) LOOP
         SELECT * INTO s FROM steps WHERE job_id = r.job AND seq = r.seq FOR UPDATE;
         CONTINUE WHEN s.token IS DISTINCT FROM r.token;  -- the fence
         n := r.n;
@@ -248,27 +286,22 @@ BEGIN
         IF s.state = 'done' THEN
             joined := s.width > 1 AND EXISTS (
                 SELECT FROM steps WHERE job_id = s.job_id AND seq = s.base + s.width + 1);
-            RETURN NEXT;
-            CONTINUE;
         ELSIF s.state <> 'running' AND (s.state <> 'unknown' OR r.outcome <> 'done') THEN
             UPDATE steps SET token = NULL WHERE job_id = s.job_id AND seq = s.seq AND NOT r.alive;
             CONTINUE;
-        END IF;
-        IF r.events IS NOT NULL THEN
-            PERFORM add_events(r.job, r.events);
-        END IF;
-        IF r.new_jobs IS NOT NULL AND r.reason IS DISTINCT FROM 'child' THEN
-            PERFORM accept_jobs(r.new_jobs, r.job);
-        END IF;
-        IF r.root IS NOT NULL THEN
-            PERFORM charge_ancestors(r);
-        END IF;
-        IF s.noted AND (r.outcome = 'done' OR r.afresh) THEN
-            DELETE FROM notes WHERE job_id = s.job_id AND seq = s.seq;
-        END IF;
-        IF r.outcome = 'done' THEN
-            joined := finish_step(s, r, _writes[r.n + 1], _states[r.n + 1]);
+        ELSIF r.outcome = 'done' THEN
+            IF s.state = 'unknown' THEN  -- its late result settles the wait
+                UPDATE steps SET state = 'running' WHERE job_id = s.job_id AND seq = s.seq;
+                UPDATE waits SET closed_at = now()
+                WHERE job_id = s.job_id AND seq = s.seq AND closed_at IS NULL;
+                UPDATE jobs SET open_waits = open_waits - 1 WHERE id = s.job_id;
+                PERFORM settle_job(s.job_id);
+            END IF;
+            SELECT late.joined INTO STRICT joined FROM finish_steps(ARRAY[r], _writes, _states) late;
         ELSE
+            PERFORM add_events(r.job, r.events) WHERE r.events IS NOT NULL;
+            PERFORM tell_kin(r);
+            DELETE FROM notes WHERE job_id = s.job_id AND seq = s.seq AND r.afresh;
             PERFORM suspend_step(s, r);
         END IF;
         RETURN NEXT;

@@ -133,10 +133,13 @@ $$;
 CREATE OR REPLACE FUNCTION read_outbox(_ids bigint[], _payload_bytes int)
 RETURNS TABLE (id bigint, job_id text, body text, trace json, tries int)
 LANGUAGE sql STABLE {settings} AS $$
-    SELECT o.id, o.job_id, CASE o.kind
-        WHEN 'events' THEN (SELECT lines FROM events e WHERE (e.job_id, e.id) = (o.job_id, o.ref))
-        WHEN 'letter' THEN
+    SELECT o.id, coalesce(o.job_id, event.job), CASE
+        WHEN o.kind = 'events' THEN
+            (SELECT lines FROM events e WHERE (e.job_id, e.id) = (event.job, event.ref))
+        WHEN o.kind = 'letter' THEN
             (SELECT letter_json(d, _payload_bytes)::text FROM dead_letters d WHERE d.id = o.ref)
+        WHEN o.body IS NULL THEN (SELECT result_of(j)::text FROM jobs j WHERE j.id = o.job_id)
         ELSE o.body::text END, o.trace, o.tries
-    FROM outbox o WHERE o.id = ANY (_ids) ORDER BY o.id
+    FROM (SELECT * FROM outbox WHERE id = ANY (_ids) ORDER BY id) o
+    LEFT JOIN LATERAL unnest(o.job_ids, o.refs) event(job, ref) ON true
 $$;
