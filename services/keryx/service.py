@@ -54,6 +54,7 @@ def run_worker(settings: Settings, asked: Sequence[str]) -> None:
 
     sys.setswitchinterval(0.001)  # or a busy loop keeps each consumer's thread waiting 5 ms a turn
     gc.freeze()  # the libraries' objects live for ever, so collections need not visit them
+    gc.set_threshold(50_000)  # steps in flight hold many objects, and little of it is garbage
     loop = uvloop.new_event_loop()
     loop.run_until_complete(serve())  # asyncio.run would wait for the threads of abandoned steps
 

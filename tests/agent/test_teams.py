@@ -112,14 +112,15 @@ async def test_a_childs_wait_is_shown_and_answered_on_the_root(boss):
     assert (await boss.wait(waiting.id)).output == "paid ada"
 
 
-async def test_a_failed_child_reports_its_effects_and_another_cannot_repeat_them(team, boss):
-    rounds = [errand("pay", "worker", 0.0, to="bo")], [errand("pay", to="bo")]
+@pytest.mark.parametrize("to", ["bo", "sftp://acme:hunter22@bank.example/in"])
+async def test_a_failed_child_reports_its_effects_and_another_cannot_repeat_them(team, boss, to):
+    rounds = [errand("pay", "worker", 0.0, to=to)], [errand("pay", to=to)]
     waiting = await boss.run(objective(*rounds), agent="boss")
     assert [wait.reason for wait in waiting.waiting] == ["approval"]
     await boss.reject(waiting.id)
 
     assert "completed: pay" in (await boss.wait(waiting.id)).output
-    paid = [len(team.ledger(child, "paid bo")) for child in await children(team, waiting.id, 2)]
+    paid = [len(team.ledger(child, f"paid {to}")) for child in await children(team, waiting.id, 2)]
     assert paid == [1, 0]
 
 

@@ -188,6 +188,8 @@ def inspecting():
         await adispatch_custom_event("seen", {})
         shown = ("langgraph_step", "langgraph_node", "langgraph_triggers", "langgraph_path", "own")
         metadata = [config["metadata"][key] for key in shown]
+        metadata.append(config["metadata"]["thread_id"] == config["configurable"]["thread_id"])
+        metadata.append(runtime.control.drain_requested)
         return {"trail": [metadata, runtime.execution_info.node_attempt, config["recursion_limit"]]}
 
     graph = StateGraph(Trail).add_node(look, metadata={"own": 1}).add_edge(START, "look")

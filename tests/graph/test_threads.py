@@ -74,3 +74,18 @@ async def test_a_thread_can_be_seeded_and_deleted(durable, thread):
     await durable.delete_thread(thread, graph="chat")
     assert await durable.thread_state(thread, graph="chat") is None
     assert contents((await durable.run(**saying("b", thread))).output) == ["b", "1 so far"]
+
+
+async def test_deleting_a_job_takes_from_the_thread_only_what_that_job_left(durable, thread):
+    cut = await durable.run(**saying("ask", thread))
+    misfit = await durable.run(**saying("", thread, if_busy="supersede", input={"messages": [7]}))
+
+    await durable.delete(misfit.id)
+
+    assert (await durable.result(cut.id)).status == "cancelled"
+    assert contents((await durable.run(**saying("b", thread))).output) == [
+        "ask",
+        "1 so far",
+        "b",
+        "3 so far",
+    ]

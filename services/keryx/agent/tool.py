@@ -1,7 +1,11 @@
 """The tool node: one call, in a step of its own."""
 
+import json
+
 from keryx.agent.profile import Profile
 from keryx.agent.state import Call, State
+from keryx.contracts.encoding import dumps
+from keryx.redaction import redact
 from keryx.runtime import current_step, graph_changed
 from keryx.tools import call_tool
 from keryx.tools.definition import same_call
@@ -24,11 +28,9 @@ async def tool(profile: Profile, call: Call) -> State:
 async def _was_made_elsewhere(profile: Profile, call: Call) -> bool:
     """A replan can delegate the same task again, to a child that knows nothing of the first."""
     step, made = current_step(), profile.tools.get(call["tool"])
-    if (
-        not (step.family_calls and (step.callers or profile.delegates))
-        or not made
-        or made.idempotent
-    ):
+    is_in_a_family = step.callers or profile.delegates
+    if not (is_in_a_family and step.family_calls and made) or made.idempotent:
         return False
     earlier = await step.family_calls(made.name)
-    return any(same_call(made, arguments, call["arguments"]) for arguments in earlier)
+    as_stored = json.loads(redact(dumps(call["arguments"])))
+    return any(same_call(made, arguments, as_stored) for arguments in earlier)

@@ -1,6 +1,7 @@
 """A task's input and config, with all that LangGraph gives a node."""
 
 import hashlib
+import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -13,7 +14,7 @@ from langgraph._internal._scratchpad import PregelScratchpad
 from langgraph.channels import LastValue
 from langgraph.pregel._algo import LazyAtomicCounter, PregelTaskWrites, _proc_input, local_read
 from langgraph.pregel.main import _coerce_context
-from langgraph.runtime import ExecutionInfo, Runtime
+from langgraph.runtime import ExecutionInfo, RunControl, Runtime
 from pydantic import ValidationError
 
 from keryx.contracts.encoding import as_uuid
@@ -76,14 +77,19 @@ def prepare(
         return local_read(scratchpad, chosen, program.managed, written, select, fresh)
 
     own = configurable_of(job)
+    thread = own["thread_id"]
     runtime: Runtime[Any] = Runtime(
         context=_typed_context(graph.context_schema, job.context) if job.context else None,
         store=program.store,
-        execution_info=ExecutionInfo(task_id, namespace, task_id, own["thread_id"], None, attempt),
+        execution_info=ExecutionInfo(
+            task_id, namespace, task_id, thread, None, attempt, time.time()
+        ),
+        control=RunControl(),
     )
     config: RunnableConfig = {
         "recursion_limit": program.recursion_limit,
         "metadata": {
+            "thread_id": thread,
             "langgraph_step": superstep,
             "langgraph_node": name,
             "langgraph_triggers": written.triggers,

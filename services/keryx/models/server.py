@@ -4,10 +4,13 @@ import asyncio
 import json
 import os
 import re
+import ssl
 import time
 from collections import defaultdict
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from email.utils import parsedate_to_datetime
+from functools import cache, partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -20,6 +23,7 @@ from keryx.settings import Settings
 _OPENAI_URL = "https://api.openai.com/v1"
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _SHORTEST_DEFERRAL, _LONGEST_DEFERRAL = 0.1, 3600.0
+_CALLS_A_CLIENT = 50
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window)|maximum context|(prompt|input) is too long|too many tokens",
     re.IGNORECASE,
@@ -34,6 +38,24 @@ class RefusalError(StepError):
         self.body = body
 
 
+class _Clients:
+    """An HTTP pool scans all its connections for each request, so each is kept small."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make = make
+        self._free = [make()] * _CALLS_A_CLIENT
+
+    @asynccontextmanager
+    async def one(self) -> AsyncIterator[Any]:
+        if not self._free:
+            self._free += [self._make()] * _CALLS_A_CLIENT
+        client = self._free.pop()
+        try:
+            yield client
+        finally:
+            self._free.append(client)
+
+
 class ModelServer:
     def __init__(self, url: str, settings: Settings) -> None:
         self.address = urlsplit(url)
@@ -45,7 +67,7 @@ class ModelServer:
         self._url = url
         self._timeout = settings.model_timeout
         self._key = _key_for(url, settings)
-        self._client = _client(url, self._key, settings.connect_seconds)
+        self._clients = _Clients(partial(_client, url, self._key, settings.connect_seconds))
         self._only_model: str | None = None
 
     async def only_model(self) -> str:
@@ -82,11 +104,11 @@ class ModelServer:
         import openai
 
         try:
-            async with clock.timeout(self._timeout):
+            async with clock.timeout(self._timeout), self._clients.one() as client:
                 if body is None:
-                    return await self._client.get(path, cast_to=object)
+                    return await client.get(path, cast_to=object)
                 # The typed methods walk the whole request and reply, and trust the reply's shape.
-                return await self._client.post(
+                return await client.post(
                     path,
                     cast_to=object,
                     content=dumps(body).encode(),
@@ -194,6 +216,7 @@ def _client(url: str, key: str, connect_seconds: float) -> Any:
             *(c.split(":")[0].strip() for c in custom),
         ]
         headers = {name: openai.omit for name in names if name.lower() != "authorization"}
+    is_remote = address.hostname not in _LOOPBACK
     key = key or "none"  # the client insists on one
     return openai.AsyncOpenAI(
         base_url=url,
@@ -202,8 +225,16 @@ def _client(url: str, key: str, connect_seconds: float) -> Any:
         timeout=openai.Timeout(None, connect=connect_seconds),
         default_headers=headers | {"Authorization": f"Bearer {key}"},
         # A proxy from the environment cannot reach this machine's loopback.
-        http_client=openai.DefaultAsyncHttpxClient(trust_env=address.hostname not in _LOOPBACK),
+        http_client=openai.DefaultAsyncHttpxClient(trust_env=is_remote, verify=_trust(is_remote)),
     )
+
+
+@cache
+def _trust(from_environment: bool) -> ssl.SSLContext:
+    """Shared, since reading the certificates takes as long as a dozen calls."""
+    import httpx2
+
+    return httpx2.create_ssl_context(trust_env=from_environment)
 
 
 def _seconds(retry_after: str | None) -> float | None:

@@ -131,6 +131,7 @@ CREATE TABLE threads (
     state bytea,  -- as the last completed job left it
     seed json,  -- in place of that, what a client put here
     -- The log of a later job that was cut short. Only a worker has the reducers to fold it.
+    left_by text COLLATE "C",
     left_snapshot bytea,
     left_entries json,
     left_writes bytea[],

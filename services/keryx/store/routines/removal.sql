@@ -77,7 +77,7 @@ BEGIN
     DELETE FROM outbox WHERE job_id = ANY (family);
     -- What a job that was cut short left to its thread is derived from it too.
     UPDATE threads SET left_snapshot = NULL, left_entries = NULL, left_writes = NULL
-    WHERE (target, name) = (j.target, j.thread) AND updated_at BETWEEN j.created_at AND j.ended_at;
+    WHERE (target, name) = (j.target, j.thread) AND left_by = _job;
     PERFORM remove_jobs(family);
     DELETE FROM threads WHERE _with_thread AND (target, name) = (j.target, j.thread);
     RETURN 'deleted';

@@ -60,7 +60,7 @@ BEGIN
             SELECT DISTINCT (step ->> 0) COLLATE "C" AS job, (step -> 1)::int AS seq
             FROM jsonb_array_elements(_wanted) step ORDER BY 1, 2
         ) wanted, LATERAL (
-            SELECT ctid, state, token, version FROM steps
+            SELECT ctid FROM steps
             WHERE job_id = wanted.job AND seq = wanted.seq AND role || '' = ANY (w.roles) OFFSET 0
         ) seen, LATERAL (
             SELECT target, traceparent, ancestors[1] AS root, callers,
@@ -70,10 +70,11 @@ BEGIN
                 END AS budget
             FROM jobs own WHERE id = wanted.job OFFSET 0
         ) j
+        -- On the row itself: after waiting for a rival, older servers do not check the ctid again.
         WHERE s.ctid = seen.ctid AND j.version IS NOT NULL AND CASE
-            WHEN seen.state <> CASE WHEN _stake IS NULL THEN 'ready' ELSE 'suspect' END
-                THEN seen.state = 'running' AND seen.token = _token
-            WHEN seen.version <> j.version THEN NOT is_for_others(seen.version, j.version)
+            WHEN s.state <> CASE WHEN _stake IS NULL THEN 'ready' ELSE 'suspect' END
+                THEN s.state = 'running' AND s.token = _token
+            WHEN s.version <> j.version THEN NOT is_for_others(s.version, j.version)
             ELSE true END
         RETURNING json_build_array(
             s.job_id, s.seq, _token, s.superstep, s.base, s.width, s.node, s.send, s.role,

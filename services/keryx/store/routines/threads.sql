@@ -36,15 +36,15 @@ END $$;
 -- finished leaves nothing, since its input is the likely cause.
 CREATE OR REPLACE FUNCTION leave_to_thread(_job text, _status text) RETURNS void
 LANGUAGE sql {settings} AS $$
-    INSERT INTO threads (target, name, left_snapshot, left_entries, left_writes)
-    SELECT j.target, j.thread, snapshot.state, log.*
+    INSERT INTO threads (target, name, left_by, left_snapshot, left_entries, left_writes)
+    SELECT j.target, j.thread, j.id, snapshot.state, log.*
     FROM jobs j JOIN snapshots snapshot ON snapshot.job_id = j.id, LATERAL (
         SELECT json_agg(json_build_array(superstep, node, send) ORDER BY seq) AS entries,
             array_agg(writes ORDER BY seq)
         FROM steps WHERE job_id = j.id AND seq > snapshot.seq AND writes IS NOT NULL) log
     WHERE j.id = _job AND j.thread IS NOT NULL AND j.target LIKE 'graph:%'
         AND (_status = 'cancelled' OR j.steps > 0)
-    ON CONFLICT (target, name) DO UPDATE SET left_snapshot = excluded.left_snapshot,
+    ON CONFLICT (target, name) DO UPDATE SET left_by = _job, left_snapshot = excluded.left_snapshot,
         left_entries = excluded.left_entries, left_writes = excluded.left_writes,
         updated_at = excluded.updated_at
 $$;
