@@ -7,6 +7,11 @@ from tests.support.script import steps
 async def test_an_urgent_job_passes_a_flood_that_holds_every_place_and_slot(cluster, client):
     cluster.start(max_active=10, concurrency=4)
     flood = await client.submit_many([steps({"name": "a", "gate": "g"}) | {"priority": "low"}] * 40)
+    by_priority = (
+        "SELECT priority, count(*) FROM jobs WHERE status = 'running' GROUP BY 1 ORDER BY 1"
+    )
+    # First, or the normal job could be admitted with the flood and take one of its places.
+    await eventually(lambda: cluster.sql(by_priority) == [(2, 9)])
     await client.submit(**steps({"name": "a", "gate": "g"}))
     running = "SELECT count(*) FROM steps WHERE state = 'running' AND seq = 1"
     await eventually(lambda: cluster.sql(running) == [(4,)])
@@ -15,9 +20,6 @@ async def test_an_urgent_job_passes_a_flood_that_holds_every_place_and_slot(clus
     urgent = await client.run(**steps("a", "b", "c"), priority="high")
 
     assert urgent.output["done"] == ["a", "b", "c"]
-    by_priority = (
-        "SELECT priority, count(*) FROM jobs WHERE status = 'running' GROUP BY 1 ORDER BY 1"
-    )
     assert cluster.sql(by_priority) == [(1, 1), (2, 9)]
     cluster.open_gate("g")
     results = await asyncio.gather(*map(client.wait, flood))
