@@ -21,6 +21,7 @@ log = logging.getLogger("keryx")
 
 _BATCH = 64  # an urgent step waits for the batch ahead of it
 _OVERDUE_SECONDS = 2.0
+_CROWD = 16  # so many steps, queued although slots were free, were waiting for a processor
 
 
 class Hint(NamedTuple):
@@ -74,6 +75,8 @@ class Inbox:
         for queue in self._open_queues():
             room = min(self._room(queue), _BATCH) - len(hints)
             hints += [queue.popleft() for _ in range(min(room, len(queue)))]
+        if len(hints) >= _CROWD:
+            self._right_of_way.note_crowd()
         return hints
 
     def _open_queues(self) -> Sequence[deque[Hint]]:
@@ -88,8 +91,7 @@ class Inbox:
         for message in messages:
             queue = self._high if message.topic == self._high_topic else self._normal
             queue.append(Hint(_step_named_by(message), message, now))
-        # Steps that queue although slots are free are waiting for a processor.
-        if self._high and self._normal and self.busy < self._slots:
+        if self._high:
             self._right_of_way.take()
         self._changed.set()
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 _HOLD_SECONDS = 0.4  # enough for a job of quick steps to come round again
 _SHARE = 0.5
 _MOST_SAVED_SECONDS = 2.0
+_CROWDED_SECONDS = 2.0  # a flood moves from pool to pool in waves, with lulls between them
 
 
 class RightOfWay:
@@ -15,15 +16,21 @@ class RightOfWay:
         self._on_release = on_release
         self._saved = _MOST_SAVED_SECONDS
         self._counted_at = self._loop.time()
+        self._crowded_until = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
     @property
     def is_held(self) -> bool:
         return self._timer is not None
 
+    def note_crowd(self) -> None:
+        self._crowded_until = self._loop.time() + _CROWDED_SECONDS
+
     def take(self) -> None:
-        """Starts the hold, or starts it again, if enough time has been saved up for that."""
+        """Starts or renews the hold, if the pool is crowded and has saved up enough time."""
         now = self._loop.time()
+        if now > self._crowded_until:
+            return
         self._saved = min(_MOST_SAVED_SECONDS, self._saved + _SHARE * (now - self._counted_at))
         self._counted_at = now
         cost = now + _HOLD_SECONDS - (self._timer.when() if self._timer else now)
