@@ -18,7 +18,7 @@ async def test_a_stream_of_urgent_jobs_cannot_hold_other_work_back_for_ever():
     assert not right_of_way.is_held
 
 
-async def test_only_a_pool_that_was_crowded_gives_way_even_if_its_queue_is_now_empty():
+async def test_only_a_pool_that_was_crowded_gives_way():
     right_of_way = RightOfWay(lambda: None)
     right_of_way.take()
     assert not right_of_way.is_held
