@@ -65,6 +65,7 @@ class Settings(BaseSettings):
     model_max_tokens: PositiveInt | None = Field(None, description="The longest reply.")
     model_max_wait: float = Field(5, ge=0, description="Longer waits for quota go on a timer.")
     model_prices: dict[str, Price] | None = Field(None, description="Dollars a million tokens.")
+    record_prompts: bool = Field(True, description="Keep prompts with their job, for datasets.")
 
     # The built-in agent
     pass_score: float = Field(0.85, ge=0, le=1, description="The lowest score that passes.")

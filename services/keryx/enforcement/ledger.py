@@ -6,6 +6,7 @@ from typing import Any
 
 from keryx import metrics
 from keryx.contracts.encoding import clip
+from keryx.enforcement.exchanges import Exchange
 from keryx.redaction import redact
 from keryx.runtime import RunningStep, StepError
 
@@ -37,7 +38,11 @@ class Entry:
         self._enter(self._model, took, failed=True)
 
     def answered(
-        self, usage: Mapping[str, Any], characters: Callable[[], tuple[int, int]], **fields: Any
+        self,
+        usage: Mapping[str, Any],
+        characters: Callable[[], tuple[int, int]],
+        exchange: Exchange | None = None,
+        **fields: Any,
     ) -> float | None:
         """`usage` is as the server sent it. Returns the cost, if a price is known."""
         reported = [_figure(usage.get(name)) for name in ("prompt_tokens", "completion_tokens")]
@@ -63,7 +68,8 @@ class Entry:
             **fields,
         )
         tokens = {"input_tokens": asked, "output_tokens": written}
-        self._enter(route, took, cached=bool(cache), usd=usd, **tokens)
+        kept = exchange.stored(self.step.settings.record_prompts) if exchange else {}
+        self._enter(route, took, cached=bool(cache), usd=usd, **tokens, **kept)
         if usd:  # only a configured model has a price, so the label is bounded
             metrics.usd.labels(route).inc(usd)
         return usd

@@ -8,6 +8,7 @@ from opentelemetry.trace import Span, SpanKind
 
 from keryx.contracts.encoding import dumps
 from keryx.enforcement import guard_of
+from keryx.enforcement.exchanges import Exchange, question_of
 from keryx.enforcement.ledger import Entry, unpriced
 from keryx.guard import reasoning as tags
 from keryx.models import hermes, tracing, truncation
@@ -92,6 +93,12 @@ async def _recorded(
     usd = entry.answered(
         usage.model_dump(),
         lambda: (len(dumps([request.messages, request.tools])), len(dumps(reply))),
+        Exchange(
+            question_of(request.messages, request.tools, request.schema),
+            body["messages"],
+            body.get("tools", ()),
+            completion.choices[0].model_dump(exclude_none=True),
+        ),
         content=redact(completion.choices[0].message.text),
         finish_reason=reply.finish_reason,
         reasoning=parts or None,

@@ -10,6 +10,8 @@ BEGIN
     DELETE FROM chunks WHERE job_id = ANY (_ids);
     DELETE FROM events WHERE job_id = ANY (_ids);
     DELETE FROM model_calls WHERE job_id = ANY (_ids);
+    DELETE FROM exchanges WHERE job_id = ANY (_ids);
+    DELETE FROM prompt_pieces WHERE job_id = ANY (_ids);
     DELETE FROM guard_states WHERE job_id = ANY (_ids);
     DELETE FROM waits WHERE job_id = ANY (_ids);
     DELETE FROM decisions WHERE job_id = ANY (_ids);
