@@ -8,7 +8,22 @@ from typing import Annotated
 
 import typer
 
-from keryx.cli import gateway, guard, memory, monitor, schedule, skills, usage
+from keryx.cli import (
+    adapters,
+    dataset,
+    evaluate,
+    gateway,
+    guard,
+    memory,
+    monitor,
+    rerun,
+    schedule,
+    scores,
+    serve,
+    skills,
+    train,
+    usage,
+)
 from keryx.cli.dev import dev
 from keryx.cli.dlq import dlq
 from keryx.cli.doctor import doctor
@@ -36,7 +51,10 @@ for command in (
 ):
     commands.command()(command)
 commands.add_typer(dlq, name="dlq")
-features: list[ModuleType] = [gateway, usage, guard, monitor, memory, skills, schedule]
+features: list[ModuleType] = [
+    *(serve, rerun, gateway, usage, guard, monitor, memory, skills, schedule),
+    *(scores, evaluate, dataset, train, adapters),
+]
 for entry in (entry for feature in features for entry in feature.COMMANDS):
     if isinstance(entry, typer.Typer):
         commands.add_typer(entry)

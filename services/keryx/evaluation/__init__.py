@@ -1,0 +1,1 @@
+"""Running a suite of objectives, and comparing models on it."""

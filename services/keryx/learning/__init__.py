@@ -1,0 +1,1 @@
+"""Scoring runs, harvesting the good ones, and the dataset that they make."""

@@ -1,0 +1,1 @@
+"""Forking, replaying and comparing runs."""

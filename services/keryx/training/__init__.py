@@ -1,0 +1,1 @@
+"""Fine-tuning on harvested runs, and putting the result into service."""
