@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from keryx.contracts.encoding import dumps
+from keryx.redaction import redact
 
 
 class Exchange(NamedTuple):
@@ -15,10 +16,14 @@ class Exchange(NamedTuple):
 
     def stored(self, with_prompt: bool) -> dict[str, Any]:
         """JSON as text, since the report travels as jsonb, which cannot hold "\\u0000"."""
-        row: dict[str, Any] = {"question": self.question, "reply": dumps(self.reply)}
+        reply = dumps(self.reply)
+        # Only this process knows its secrets. A replay needs the reply whole, and a dataset not.
+        if (redacted := redact(reply)) != reply:
+            reply = f'{reply[:-1]},"redacted":{redacted}}}'
+        row: dict[str, Any] = {"question": self.question, "reply": reply}
         if with_prompt:
-            row["messages"] = [dumps(message) for message in self.messages]
-            row["tools"] = dumps(self.tools) if self.tools else None
+            row["messages"] = [redact(dumps(message)) for message in self.messages]
+            row["tools"] = redact(dumps(self.tools)) if self.tools else None
         return row
 
 

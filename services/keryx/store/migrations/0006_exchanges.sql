@@ -1,5 +1,5 @@
--- What each model call was asked and what it answered, for datasets and replays. Like state, and
--- unlike events, these are whole and not redacted.
+-- What each model call was asked and what it answered, for datasets and replays. Unlike events,
+-- these are not clipped. Prompts are redacted; a reply is not, and carries a redacted copy if need be.
 
 -- A job's prompts repeat their messages, so each is stored once.
 CREATE TABLE prompt_pieces (
