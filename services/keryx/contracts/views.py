@@ -80,6 +80,15 @@ class Chunk(Outbound):
     data: Any = None
 
 
+class Drawing(Outbound):
+    """The shape of an agent or graph."""
+
+    roles: dict[str, str]  # of each node
+    edges: list[tuple[str, str]]
+    conditional_edges: list[tuple[str, str]]
+    reduced_keys: list[str]  # of the state: a write is merged into these, and replaces any other
+
+
 class Offer(Outbound):
     """An agent or graph that workers have."""
 
@@ -89,6 +98,7 @@ class Offer(Outbound):
     max_active: int | None
     fingerprint: str = ""
     parts: list[str] = Field([])  # its nodes and tools
+    drawing: Drawing | None = None
 
 
 class WorkerView(Outbound):

@@ -25,6 +25,7 @@ from langgraph.pregel._read import PregelNode
 from keryx.contracts.errors import UsageError
 from keryx.contracts.messages import Job
 from keryx.contracts.views import Offer
+from keryx.graph.declared import drawing_of
 from keryx.graph.refusals import reasons_against
 from keryx.graph.subgraphs import guard_effects
 from keryx.graph.untraced import untraced_nodes
@@ -107,6 +108,7 @@ class Program:
             max_active=max_active,
             fingerprint=self._fingerprint(parts),
             parts=parts,
+            drawing=drawing_of(graph.builder, {n: node.role for n, node in self.nodes.items()}),
         )
 
     def _describe(self, name: str, node: PregelNode) -> Node:

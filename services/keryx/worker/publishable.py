@@ -33,23 +33,24 @@ def publishable(event: dict[str, Any]) -> dict[str, Any]:
 
 def _bounded(value: Any) -> Any:
     if isinstance(value, str):
-        return _masked(value)
+        return masked(value)
     try:
-        masked = _masked(from_json(dumps(value)))
+        shown = masked(from_json(dumps(value)))
     except ValueError:
         return {"omitted": "it nests too deep"}
-    text = dumps(masked)
-    return masked if len(text) <= _LONGEST_OBJECT else {"cut": clip(text, _LONGEST_TEXT)}
+    text = dumps(shown)
+    return shown if len(text) <= _LONGEST_OBJECT else {"cut": clip(text, _LONGEST_TEXT)}
 
 
-def _masked(value: Any) -> Any:
+def masked(value: Any) -> Any:
+    """Plain JSON data, with secrets taken out and long texts cut."""
     if isinstance(value, str):
         return clip(redact(value), _LONGEST_TEXT)
     if isinstance(value, list):
-        return [_masked(item) for item in value]
+        return [masked(item) for item in value]
     if isinstance(value, dict):
         return {
-            redact(key): MASK if _SECRET_FIELD.search(key) else _masked(item)
+            redact(key): MASK if _SECRET_FIELD.search(key) else masked(item)
             for key, item in value.items()
         }
     return value

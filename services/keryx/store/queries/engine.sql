@@ -49,10 +49,11 @@ SELECT * FROM {schema}.find_overdue(%(worker)s, %(role)s, %(seconds)s, %(most)s)
 -- name: register_versions
 WITH given AS (
     SELECT * FROM jsonb_to_recordset(%(offers)s::jsonb)
-        AS o(target text, fingerprint text, parts text[]))
-INSERT INTO {schema}.versions (target, fingerprint, parts)
+        AS o(target text, fingerprint text, parts text[], drawing json))
+INSERT INTO {schema}.versions (target, fingerprint, parts, drawing)
 SELECT * FROM given ORDER BY target COLLATE "C"
-ON CONFLICT (target, fingerprint) DO UPDATE SET parts = excluded.parts RETURNING target, id;
+ON CONFLICT (target, fingerprint) DO UPDATE SET parts = excluded.parts, drawing = excluded.drawing
+RETURNING target, id;
 
 -- name: heartbeat
 WITH beat AS (
