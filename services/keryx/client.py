@@ -19,11 +19,12 @@ from keryx.bus.producer import Bus, Record
 from keryx.contracts.encoding import dumps
 from keryx.contracts.errors import NotFoundError, RefusedError, UnreachableError, UsageError
 from keryx.contracts.events import Event
-from keryx.contracts.messages import DeadLetter, Job, Result, Wait
+from keryx.contracts.messages import DeadLetter, Job, LetterKind, Result, Wait
 from keryx.contracts.parsing import parse_message, read_json
+from keryx.contracts.scores import Score
 from keryx.contracts.views import Chunk, JobDetail, JobStatus, JobSummary
 from keryx.settings import Settings
-from keryx.store import jobs, reading
+from keryx.store import jobs, reading, scores
 from keryx.store.database import Database
 from keryx.store.jobs import NewJob, NoSuchJobError
 from keryx.store.schema import migrate
@@ -233,9 +234,38 @@ class Client:
             await asyncio.sleep(0.1)
         await jobs.delete(database, id, with_thread=with_thread, force=force)
 
-    async def dead_letters(self, *, limit: int = 50, redriven: bool = False) -> list[DeadLetter]:
-        """The newest first, without their payloads. `redriven` includes those dealt with."""
-        return await reading.letters(await self._ready(), limit, redriven)
+    async def score(self, id: str) -> Score | None:
+        """None until the job has been scored, which comes after its result."""
+        return await scores.of_job(await self._ready(), id)
+
+    async def scores(
+        self, *, agent: str | None = None, harvested: bool | None = None, limit: int = 50
+    ) -> list[Score]:
+        """The latest scored first."""
+        return await scores.latest(await self._ready(), agent, harvested, limit)
+
+    async def overrule(
+        self, id: str, harvest: bool, *, by: str | None = None, note: str | None = None
+    ) -> None:
+        """Harvest a run or discard it, whatever its score. That settles its dead letter."""
+        who = self._decision("cancel", id, by, note)  # checked like any other decision
+        await scores.overrule(await self._ready(), id, harvest, who.by, who.note)
+
+    async def request_scores(self, ids: Iterable[str]) -> None:
+        """Queue scoring for finished agent jobs, whatever the sampling. None is, if one cannot be.
+
+        A job keeps its present score until the new one is stored, and its overrule after that.
+        """
+        await scores.request(await self._ready(), [ids] if isinstance(ids, str) else list(ids))
+
+    async def dead_letters(
+        self, *, limit: int = 50, redriven: bool = False, kind: LetterKind | None = None
+    ) -> list[DeadLetter]:
+        """Failures and then low scores, each the newest first, without their payloads.
+
+        `redriven` includes those dealt with.
+        """
+        return await reading.letters(await self._ready(), limit, redriven, kind)
 
     async def dead_letter(self, letter_id: int) -> DeadLetter:
         letter = await reading.letter(await self._ready(), letter_id)
@@ -246,6 +276,11 @@ class Client:
     async def redrive(self, letter_id: int, corrected: bytes | None = None) -> None:
         """Retry a failed job, or send a rejected message again, as it was or corrected."""
         letter = await self.dead_letter(letter_id)
+        if letter.kind == "low_score":
+            raise RefusedError(
+                f"Dead letter {letter_id} is a low score, which cannot be redriven: job "
+                f"{letter.id} completed. Settle it with `keryx scores harvest` or `discard`."
+            )
         if letter.redriven_at:
             raise RefusedError(f"Dead letter {letter_id} was already redriven.")
         if letter.kind == "failed_job" and letter.id:
@@ -370,9 +405,12 @@ class Client:
     async def _decide(
         self, type: str, id: str, by: str | None, note: str | None, **fields: Any
     ) -> str:
-        message = {"type": type, "id": id, "by": by or _login_name(), "note": note, **fields}
-        decision = self._parse(_strict_json(message).encode())
+        decision = self._decision(type, id, by, note, **fields)
         return await jobs.decide(await self._ready(), decision, str(uuid.uuid4()))
+
+    def _decision(self, type: str, id: str, by: str | None, note: str | None, **fields: Any) -> Any:
+        message = {"type": type, "id": id, "by": by or _login_name(), "note": note, **fields}
+        return self._parse(_strict_json(message).encode())
 
 
 def _strict_json(fields: Mapping[str, Any]) -> str:

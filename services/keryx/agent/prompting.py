@@ -34,8 +34,8 @@ _LETTERS = re.compile(r"[A-Za-z]{1,4}| (?=[A-Za-z])")
 class Prompts:
     """The texts in one node's TOML file. A `$field` is filled once; its value is never read."""
 
-    def __init__(self, node: str) -> None:
-        source = files(__package__).joinpath(f"{node}.toml").read_text("utf-8")
+    def __init__(self, node: str, package: str = __package__) -> None:
+        source = files(package).joinpath(f"{node}.toml").read_text("utf-8")
         self._texts = {name: Template(text.strip()) for name, text in tomllib.loads(source).items()}
 
     def __call__(self, name: str, /, **fields: object) -> str:

@@ -21,6 +21,7 @@ from keryx.contracts.events import SCHEMA_VERSION
 Priority = Literal["high", "normal", "low"]
 PRIORITIES: tuple[Priority, ...] = ("high", "normal", "low")  # stored as the index
 WaitReason = Literal["interrupt", "approval", "outcome_unknown", "guard"]
+LetterKind = Literal["rejected_message", "failed_job", "low_score"]
 StreamMode = Literal["messages", "updates", "custom"]
 DEFAULT_AGENT = "default"
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -228,16 +229,16 @@ class Result(Outbound):
 
 
 class DeadLetter(Outbound):
-    """A message that was rejected, or a job that failed."""
+    """A message that was rejected, a job that failed, or a completed run that scored low."""
 
     schema_version: str = SCHEMA_VERSION
     event_id: str = Field(description="The same each time this letter is published.")
     letter_id: int = Field(description="What `keryx dlq` calls this letter.")
-    kind: Literal["rejected_message", "failed_job"]
+    kind: LetterKind
     id: str | None = Field(None, description="The job's id, if the message had a usable one.")
     reason: Failure
     source: str | None = Field(None, description="The message's topic, partition and offset.")
     payload_base64: str | None = Field(None, description="The message's bytes.")
     payload_truncated: bool = Field(False, description="`keryx dlq show` has all the bytes.")
     timestamp: datetime
-    redriven_at: datetime | None = None
+    redriven_at: datetime | None = Field(None, description="For a low score: when it was settled.")

@@ -15,6 +15,7 @@ from keryx.contracts.messages import (
     Wait,
     WaitReason,
 )
+from keryx.contracts.scores import Score
 
 JobStatus = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
 
@@ -67,6 +68,7 @@ class JobDetail(JobSummary):
     waiting: list[Wait]
     decisions: list[DecisionView]
     result: Result | None
+    score: Score | None = None
 
 
 class Chunk(Outbound):
@@ -99,6 +101,7 @@ class Offer(Outbound):
     fingerprint: str = ""
     parts: list[str] = Field([])  # its nodes and tools
     drawing: Drawing | None = None
+    share: float = 1  # of its subjects, for a follow-up
 
 
 class WorkerView(Outbound):

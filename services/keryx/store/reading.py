@@ -4,8 +4,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from keryx.contracts.messages import PRIORITIES, DeadLetter, Result, Usage, Wait
+from keryx.contracts.messages import PRIORITIES, DeadLetter, LetterKind, Result, Usage, Wait
 from keryx.contracts.views import Chunk, JobDetail, JobSummary, Offer, WorkerView
+from keryx.store import scores
 from keryx.store.database import Database
 from keryx.store.jobs import NoSuchJobError
 
@@ -53,6 +54,7 @@ async def job(database: Database, job_id: str) -> JobDetail:
             "waiting": await open_waits(database, job_id),
             "decisions": await database.records("read_decisions", job=job_id),
             "result": result if isinstance(result, Result) else None,
+            "score": await scores.of_job(database, job_id),
         }
     )
 
@@ -88,16 +90,23 @@ async def thread(database: Database, target: str, name: str) -> tuple[Any, ...]:
     return rows[0] if rows else (None, None)
 
 
-async def letters(database: Database, most: int, with_redriven: bool) -> list[DeadLetter]:
+async def letters(
+    database: Database, most: int, with_redriven: bool, kind: LetterKind | None = None
+) -> list[DeadLetter]:
     rows = await database.column(
-        "list_letters", id=None, with_redriven=with_redriven, most=most, payload_bytes=0
+        "list_letters", id=None, kind=kind, with_redriven=with_redriven, most=most, payload_bytes=0
     )
     return [DeadLetter(**row) for row in rows]
 
 
 async def letter(database: Database, letter_id: int) -> DeadLetter | None:
     rows = await database.column(
-        "list_letters", id=letter_id, with_redriven=True, most=1, payload_bytes=_WHOLE_PAYLOAD
+        "list_letters",
+        id=letter_id,
+        kind=None,
+        with_redriven=True,
+        most=1,
+        payload_bytes=_WHOLE_PAYLOAD,
     )
     return DeadLetter(**rows[0]) if rows else None
 

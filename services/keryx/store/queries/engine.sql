@@ -73,12 +73,12 @@ UPDATE {schema}.workers SET beat_at = now() - lease - interval '1 ms', session_p
 WHERE id = %(id)s;
 
 -- name: register_offers
-INSERT INTO {schema}.offers (target, entry_role, roles, max_active)
+INSERT INTO {schema}.offers (target, entry_role, roles, max_active, share)
 SELECT * FROM jsonb_to_recordset(%(offers)s::jsonb)
-    AS o(target text, entry_role text, roles text[], max_active int)
+    AS o(target text, entry_role text, roles text[], max_active int, share float8)
 ORDER BY target COLLATE "C"
 ON CONFLICT (target) DO UPDATE SET entry_role = excluded.entry_role, roles = excluded.roles,
-    max_active = excluded.max_active, withdrawn_at = NULL;
+    max_active = excluded.max_active, share = excluded.share, withdrawn_at = NULL;
 
 -- name: accept_jobs
 SELECT * FROM {schema}.accept_jobs(%(jobs)s::jsonb, NULL);

@@ -49,10 +49,11 @@ ORDER BY last LIMIT %(most)s;
 SELECT state, seed FROM {schema}.threads WHERE (target, name) = (%(target)s, %(thread)s);
 
 -- name: list_letters
-SELECT {schema}.letter_json(d, %(payload_bytes)s) FROM {schema}.dead_letters d
-WHERE CASE WHEN %(id)s::bigint IS NOT NULL THEN id = %(id)s
-    ELSE %(with_redriven)s OR redriven_at IS NULL END
-ORDER BY id DESC LIMIT %(most)s;
+SELECT {schema}.letter_json(ROW(d.*)::{schema}.dead_letters, %(payload_bytes)s) FROM (
+    SELECT * FROM (TABLE {schema}.dead_letters UNION ALL TABLE {schema}.low_scores) letters
+    WHERE (%(id)s::bigint IS NULL OR id = %(id)s) AND (%(with_redriven)s OR redriven_at IS NULL)
+        AND (%(kind)s::text IS NULL OR kind = %(kind)s)
+    ORDER BY kind = 'low_score', id DESC LIMIT %(most)s) d;
 
 -- name: list_offers
 SELECT target, entry_role, roles, max_active FROM {schema}.offers

@@ -95,6 +95,7 @@ BEGIN
     WHERE id = j.id;
     UPDATE dead_letters SET redriven_at = now()
     WHERE job_id = j.id AND kind = 'failed_job' AND redriven_at IS NULL;
+    DELETE FROM scores WHERE job_id = j.id AND overruled_to IS NULL;  -- it is scored anew
     FOR s IN SELECT * FROM steps WHERE job_id = j.id AND state IN ('failed', 'cancelled') LOOP
         SELECT * INTO child FROM jobs WHERE parent_id = j.id AND parent_seq = s.seq;
         IF FOUND AND NOT s.answered THEN  -- it was cancelled with this job

@@ -82,7 +82,8 @@ BEGIN
             'traceparent', j.traceparent, 'parent_span', j.parent_span, 'target', j.target,
             'status', _status, 'is_offered', EXISTS (SELECT FROM offers WHERE target = j.target),
             'started', extract(epoch FROM j.started_at), 'ended', extract(epoch FROM j.ended_at)))
-    RETURNING ARRAY(SELECT target FROM offers WHERE follows = j.target AND withdrawn_at IS NULL)
+    RETURNING ARRAY(SELECT target FROM offers
+        WHERE follows = j.target AND withdrawn_at IS NULL AND share > sampling_point(_job))
     INTO followers;
     IF followers <> '{}' AND _status IN ('completed', 'failed') AND j.steps > 0 THEN
         PERFORM start_follow_up(j, follower) FROM unnest(followers) follower;

@@ -16,6 +16,8 @@ BEGIN
     DELETE FROM waits WHERE job_id = ANY (_ids);
     DELETE FROM decisions WHERE job_id = ANY (_ids);
     DELETE FROM dead_letters WHERE job_id = ANY (_ids);
+    DELETE FROM low_scores WHERE job_id = ANY (_ids);
+    DELETE FROM scores WHERE job_id = ANY (_ids);
     FOR t IN WITH gone AS (DELETE FROM jobs WHERE id = ANY (_ids) RETURNING target, thread)
         SELECT DISTINCT * FROM gone WHERE thread IS NOT NULL ORDER BY 1, 2
     LOOP

@@ -136,8 +136,9 @@ LANGUAGE sql STABLE {settings} AS $$
     SELECT o.id, coalesce(o.job_id, event.job), CASE
         WHEN o.kind = 'events' THEN
             (SELECT lines FROM events e WHERE (e.job_id, e.id) = (event.job, event.ref))
-        WHEN o.kind = 'letter' THEN
-            (SELECT letter_json(d, _payload_bytes)::text FROM dead_letters d WHERE d.id = o.ref)
+        WHEN o.kind = 'letter' THEN (
+            SELECT letter_json(ROW(d.*)::dead_letters, _payload_bytes)::text
+            FROM (TABLE dead_letters UNION ALL TABLE low_scores) d WHERE d.id = o.ref)
         WHEN o.body IS NULL THEN (SELECT result_of(j)::text FROM jobs j WHERE j.id = o.job_id)
         ELSE o.body::text END, o.trace, o.tries
     FROM (SELECT * FROM outbox WHERE id = ANY (_ids) ORDER BY id) o

@@ -1,0 +1,23 @@
+-- name: store_score
+SELECT {schema}.store_score(%(job)s, %(sequence)s, %(by)s, %(values)s::float8[], %(earned)s,
+    %(findings)s::json, %(letter)s::json);
+
+-- name: overrule_score
+SELECT {schema}.overrule_score(%(job)s, %(harvest)s, %(by)s, %(note)s::json);
+
+-- name: request_scores
+SELECT * FROM {schema}.request_scores(%(jobs)s::text[]);
+
+-- name: list_scores
+SELECT job_id, target, findings, harvested, scored_at, overruled_to, overruled_by, note,
+    overruled_at
+FROM {schema}.scores
+WHERE (%(job)s::text IS NULL OR job_id = %(job)s)
+    AND (%(target)s::text IS NULL OR target = %(target)s)
+    AND (%(harvested)s::boolean IS NULL OR harvested = %(harvested)s)
+ORDER BY scored_at DESC LIMIT %(most)s;
+
+-- name: find_live_scorings
+SELECT DISTINCT parent_id FROM {schema}.jobs
+WHERE parent_id = ANY (%(jobs)s::text[]) AND is_follow_up AND ended_at IS NULL
+    AND target LIKE 'score:%%';
