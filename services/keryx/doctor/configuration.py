@@ -12,7 +12,13 @@ from keryx.monitor.settings import MonitorSettings
 from keryx.settings import Settings
 
 _PREFIX = "KERYX_"
-_READ_ELSEWHERE = ("EMBEDDED_MODEL", "EMBEDDED_SLOTS", "EMBEDDED_THREADS", "FAULT")
+_READ_ELSEWHERE = (
+    "EMBEDDED_ADAPTER",
+    "EMBEDDED_MODEL",
+    "EMBEDDED_SLOTS",
+    "EMBEDDED_THREADS",
+    "FAULT",
+)
 _FEATURES = (EmbeddingSettings, MemorySettings, MonitorSettings)
 
 

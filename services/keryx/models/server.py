@@ -71,7 +71,10 @@ class ModelServer:
             except RefusalError as error:
                 message = f"{error} Set KERYX_MODEL if it does not list its models."
                 raise StepError(error.code, message, retryable=error.retryable) from None
-            names = list(_by_id(listing))
+            entries = _by_id(listing)  # a LoRA adapter names its base as its parent
+            names = [
+                n for n, e in entries.items() if str(e.get("parent")) not in entries.keys() - {n}
+            ]
             if len(names) != 1:
                 listed = f"lists {len(names)} models ({clip(', '.join(names), 200) or 'none'})"
                 raise StepError("model_not_chosen", self.says(f"{listed}. Set KERYX_MODEL."))
