@@ -8,7 +8,7 @@ from pydantic import Field
 from keryx import tracing
 from keryx.agent.prompting import Prompts
 from keryx.contracts.encoding import whole_characters
-from keryx.contracts.messages import Job
+from keryx.contracts.messages import EVALUATION, Job
 from keryx.runtime import RunningStep, WaitSignal, current_step
 from keryx.tools.definition import AnyTool, Tool
 from keryx.tools.errors import ToolError
@@ -29,6 +29,7 @@ def delegation_tool(name: str, caller: str, target: str, about: str) -> AnyTool:
             id=f"child-{step.idempotency_key}",
             agent=target,
             objective=whole_characters(task),
+            metadata={k: v for k, v in step.job.metadata.items() if k == EVALUATION},
             **step.job.model_dump(
                 include={"priority", "context", "wait_seconds", "memory_namespace"}
             ),

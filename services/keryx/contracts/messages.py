@@ -24,6 +24,7 @@ WaitReason = Literal["interrupt", "approval", "outcome_unknown", "guard"]
 LetterKind = Literal["rejected_message", "failed_job", "low_score"]
 StreamMode = Literal["messages", "updates", "custom"]
 DEFAULT_AGENT = "default"
+EVALUATION = "keryx_eval"  # the key in its metadata that marks a job of `keryx eval`
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -115,6 +116,11 @@ class Job(_Addressed):
     def target(self) -> str:
         """What runs the job: `agent:NAME` or `graph:NAME`."""
         return f"graph:{self.graph}" if self.graph else f"agent:{self.agent or DEFAULT_AGENT}"
+
+    @property
+    def is_evaluation(self) -> bool:
+        """Such a job is never harvested, remembered or dead-lettered."""
+        return EVALUATION in self.metadata
 
     def digest(self) -> str:
         """Equal for jobs that mean the same, whatever their key order or stated defaults."""

@@ -12,6 +12,7 @@ from keryx.store.jobs import NoSuchJobError
 _REFUSALS = {
     "no_score": "Job {id} has no score to overrule. Ask for one with `keryx scores redo`.",
     "not_completed": "Job {id} has not completed, and only a completed run can be harvested.",
+    "is_evaluation": "Job {id} is a case of an evaluation, which training on it would spoil.",
     "not_an_agent": "Job {id} is not an agent's, and only those are scored.",
     "not_finished": "Job {id} has neither completed nor failed, so it cannot be scored.",
     "no_steps": "Job {id} failed before its first step was done, so there is nothing to score.",

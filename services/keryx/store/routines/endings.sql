@@ -50,6 +50,11 @@ BEGIN
         'trace_id', split_part(j.traceparent, '-', 2));
 END $$;
 
+-- A job of `keryx eval`. Its metadata is read as text, since looking inside json can fail.
+CREATE OR REPLACE FUNCTION is_evaluation(j jobs) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT strpos(j.metadata::text, '"keryx_eval":') > 0
+$$;
+
 -- Gives the job a status that is published, and puts that result in the outbox.
 CREATE OR REPLACE FUNCTION conclude(
     _job text, _status text, _output json = NULL, _output_bytes int = 0
@@ -85,7 +90,8 @@ BEGIN
     RETURNING ARRAY(SELECT target FROM offers
         WHERE follows = j.target AND withdrawn_at IS NULL AND share > sampling_point(_job))
     INTO followers;
-    IF followers <> '{}' AND _status IN ('completed', 'failed') AND j.steps > 0 THEN
+    IF followers <> '{}' AND _status IN ('completed', 'failed') AND j.steps > 0
+        AND NOT is_evaluation(j) THEN
         PERFORM start_follow_up(j, follower) FROM unnest(followers) follower;
     END IF;
     IF j.parent_seq IS NOT NULL THEN
@@ -136,7 +142,8 @@ BEGIN
     ELSIF j.error IS NOT NULL THEN
         IF NOT EXISTS (SELECT FROM steps WHERE job_id = _job AND state = 'running') THEN
             PERFORM conclude(_job, 'failed');
-            IF j.parent_seq IS NOT NULL OR j.is_follow_up THEN  -- a child's parent deals with that
+            -- A child's parent deals with that, and an evaluation's report does.
+            IF j.parent_seq IS NOT NULL OR j.is_follow_up OR is_evaluation(j) THEN
                 RETURN;
             END IF;
             -- A job that never started is in effect an unusable message, so its bytes go too,

@@ -12,6 +12,9 @@ BEGIN
     SELECT * INTO j FROM jobs WHERE id = _job FOR NO KEY UPDATE;
     IF NOT FOUND OR j.ended_at IS NULL OR j.sequence <> _sequence THEN
         RETURN 'stale';
+    ELSIF is_evaluation(j) THEN
+        _earned := false;
+        _letter := NULL;
     END IF;
     INSERT INTO scores AS s (job_id, target, overall, state_validity, tool_precision,
         plan_coherence, factual_grounding, earned, findings, scored_by)
@@ -63,6 +66,8 @@ BEGIN
         RETURN 'no_such_job';
     ELSIF _harvest AND j.status <> 'completed' THEN
         RETURN 'not_completed';
+    ELSIF _harvest AND is_evaluation(j) THEN
+        RETURN 'is_evaluation';
     END IF;
     UPDATE scores SET overruled_to = _harvest, overruled_by = _by, note = _note,
         overruled_at = now()
