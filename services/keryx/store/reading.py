@@ -30,7 +30,7 @@ async def results(
 
 async def jobs(database: Database, status: str | None, most: int) -> list[JobSummary]:
     rows = await database.records("list_jobs", id=None, status=status, most=most)
-    return [JobSummary(**_summary(row)) for row in rows]
+    return [JobSummary(**summary_of(row)) for row in rows]
 
 
 async def job(database: Database, job_id: str) -> JobDetail:
@@ -42,7 +42,7 @@ async def job(database: Database, job_id: str) -> JobDetail:
     result = (await results(database, [job_id])).get(job_id)
     steps = await database.records("read_steps", job=job_id)
     return JobDetail.model_validate(
-        _summary(rows[0])
+        summary_of(rows[0])
         | {
             "objective": request.get("objective"),
             "input": request.get("input"),
@@ -133,7 +133,7 @@ async def unpublished(database: Database, job_id: str) -> int:
     return int(await database.value("count_unpublished", job=job_id))
 
 
-def _summary(row: dict[str, Any]) -> dict[str, Any]:
+def summary_of(row: dict[str, Any]) -> dict[str, Any]:
     kind, _, name = row["target"].partition(":")
     return row | {
         "agent": name if kind == "agent" else None,
