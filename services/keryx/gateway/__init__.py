@@ -2,5 +2,5 @@
 
 A call passes `api` (HTTP), `routing` (fallback), `route` (one model's `cache`, `quota` and
 `breaker`) and `upstream` (the provider). Replicas keep nothing that they cannot lose, and share
-limits and cached replies through Postgres.
+limits, cached replies and promoted `adapters` through Postgres.
 """

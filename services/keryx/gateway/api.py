@@ -12,6 +12,7 @@ from opentelemetry import trace
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from keryx import clock, tracing
+from keryx.adapters import GATEWAY_HEADER
 from keryx.gateway import metrics
 from keryx.gateway.access import Access
 from keryx.gateway.call import PRIORITIES, Call
@@ -57,6 +58,8 @@ class Api:
 
     async def _look_up(self, request: web.BaseRequest, path: str) -> web.Response:
         kind, _, name = path.partition("/")
+        if kind == "adapters" and name:
+            return await self._adapters(request, name)
         if kind != "models" and path not in ("healthz", "readyz", "metrics"):
             message = "The gateway serves /v1/chat/completions and /v1/models."
             raise ApiError(404, "unknown_url", message)
@@ -69,9 +72,17 @@ class Api:
         if kind != "models":
             return web.Response(text="ok\n")
         self._access.check_key(request.headers)
-        routes = [self._router.find(name)] if name else list(self._router.routes.values())
+        routes = [await self._router.find(name)] if name else self._router.everything()
         entries = await self._router.describe(routes)
-        return _json(entries[0] if name else {"object": "list", "data": entries})
+        response = _json(entries[0] if name else {"object": "list", "data": entries})
+        response.headers[GATEWAY_HEADER] = "1"
+        return response
+
+    async def _adapters(self, request: web.BaseRequest, name: str) -> web.Response:
+        _require_method(request, "GET", "POST")
+        self._access.check_key(request.headers)
+        route = await self._router.find(name)
+        return _json(await self._router.adapters.status(route, settle=request.method == "POST"))
 
     async def _chat(self, request: web.BaseRequest) -> web.StreamResponse:
         name, outcome, stream = metrics.UNKNOWN_ROUTE, "abandoned", None
@@ -80,7 +91,7 @@ class Api:
             _require_method(request, "POST")
             self._access.check_key(request.headers)
             call = Call(await _body_of(request), request.headers)
-            route = self._router.find(call.model)
+            route = await self._router.find(call.model)
             name = route.name
             if self.is_draining:
                 raise draining()

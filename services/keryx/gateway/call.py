@@ -43,6 +43,7 @@ class Call:
         directives = headers.get("Cache-Control", "").lower()
         self.replaces_cached = "no-cache" in directives
         self.skips_cache = "no-store" in directives
+        self.takes_fallback = headers.get("X-Keryx-Fallback", "").strip().lower() != "none"
         self.passed_on = {
             name: value
             for name, shape in _PASSED_ON.items()

@@ -1,14 +1,17 @@
 """One configured model, with its cache, its quota and its breaker."""
 
+import copy
 import logging
 import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import NamedTuple
 
 from opentelemetry.trace import SpanKind
 
 from keryx import tracing
+from keryx.adapters.presence import NotLoadedError, Presence
 from keryx.gateway import metrics
 from keryx.gateway.allowance import Charge, Cost, Limits
 from keryx.gateway.breaker import Breaker
@@ -30,8 +33,15 @@ _SURELY_TOO_LONG = 1.25  # of the context, since a prompt's tokens are a guess
 _SHORTEST_HOLD, _LONGEST_GUESSED_HOLD = 0.1, 30
 
 
+class Serving(NamedTuple):
+    """An adapter that answers in place of a route's own model."""
+
+    upstream: Upstream
+    presence: Presence
+
+
 class Route:
-    """`upstream` may be replaced at any time. A call that has begun ends on the old one, and
+    """`serving` may be replaced at any time. A call that has begun ends on the old one, and
     cached replies belong to the upstream that gave them."""
 
     def __init__(
@@ -40,11 +50,21 @@ class Route:
         self.name = name
         self.config = config
         self.upstream = upstream
+        self.serving: Serving | None = None
+        self.is_pinned = False
         self.quota = Quota(name, Limits(config.rpm, config.tpm), sharing)
         self.breaker = Breaker(name, config.breaker_failures, config.breaker_seconds)
         self._cache = Cache(shelves, config.cache_seconds) if config.cache_seconds else None
         self._forecast = Forecast(config.max_tokens)
         self._throttlings = 0
+
+    def pinned_to(self, serving: Serving) -> "Route":
+        """The route as one adapter alone answers it. Its failures open no breaker but its own."""
+        pinned, config = copy.copy(self), self.config
+        pinned.serving, pinned.is_pinned = serving, True
+        model = serving.upstream.model
+        pinned.breaker = Breaker(model, config.breaker_failures, config.breaker_seconds)
+        return pinned
 
     def objection_to(self, call: Call) -> ApiError | None:
         """Why this route cannot take the call, however long it waits."""
@@ -69,23 +89,38 @@ class Route:
 
     async def answer(self, call: Call, has_fallback: bool) -> Answer:
         """With a fallback, it raises HeldError rather than wait out the provider's pause."""
-        upstream = self.upstream
-        try:
-            answer = await self._answer(call, upstream, has_fallback)
-        except ProviderError as error:
-            if not upstream.stops_asking_for_usage(call, error):
-                raise
-            answer = await self._answer(call, upstream, has_fallback)
+        answer, answered_by = await self._as_promoted(call, has_fallback)
         answer.route = self.name
         usage = answer.body["usage"]
         for name in ("cost", "cache"):  # the provider's own would be taken for ours
             usage.pop(name, None)
-        usage["route"] = self.name
+        usage["route"] = answered_by
         if price := self.config.usd_per_million:
             usage["cost"] = 0 if answer.cache else round(price.of(*answer.tokens), 12)
         if answer.cache:
             usage["cache"] = answer.cache
         return answer
+
+    async def _as_promoted(self, call: Call, has_fallback: bool) -> tuple[Answer, str]:
+        """If the adapter cannot be loaded, the model beneath it is better than none."""
+        if serving := self.serving:
+            try:
+                answer = await serving.presence.call(
+                    lambda: self._from(serving.upstream, call, has_fallback), _may_be_forgotten
+                )
+                return answer, serving.upstream.model
+            except NotLoadedError as error:
+                if self.is_pinned or not call.takes_fallback:
+                    raise ProviderError("denied", 502, "provider_refused", str(error)) from None
+        return await self._from(self.upstream, call, has_fallback), self.name
+
+    async def _from(self, upstream: Upstream, call: Call, has_fallback: bool) -> Answer:
+        try:
+            return await self._answer(call, upstream, has_fallback)
+        except ProviderError as error:
+            if not upstream.stops_asking_for_usage(call, error):
+                raise
+            return await self._answer(call, upstream, has_fallback)
 
     async def _answer(self, call: Call, upstream: Upstream, has_fallback: bool) -> Answer:
         if self._cache is None or call.skips_cache:
@@ -175,3 +210,7 @@ class Route:
             seconds += random.uniform(0, self.config.breaker_seconds)
             message = f"The provider of {self.name!r} keeps failing. Try again in {seconds:.1f} s."
             raise ApiError(503, "circuit_open", message, retry_after=seconds)
+
+
+def _may_be_forgotten(error: Exception) -> bool:
+    return isinstance(error, ProviderError) and error.code == "provider_refused"

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from keryx.contracts.encoding import clip
 from keryx.contracts.errors import did_you_mean
 from keryx.gateway import metrics
+from keryx.gateway.adapters import Adapters
 from keryx.gateway.call import Call
 from keryx.gateway.completions import Answer, Json
 from keryx.gateway.errors import ApiError, DeferredError, HeldError, ProviderError
@@ -17,8 +18,9 @@ _SOONEST_RETURN, _LATEST_RETURN = 30, 60  # of a call whose fallback may recover
 
 
 class Router:
-    def __init__(self, routes: Mapping[str, Route]) -> None:
+    def __init__(self, routes: Mapping[str, Route], adapters: Adapters) -> None:
         self.routes = routes
+        self.adapters = adapters
         self._fallbacks = {name: self._all_fallbacks(route) for name, route in routes.items()}
         for name, route in routes.items():
             metrics.start_series(name, [other.name for other in self._fallbacks[name]])
@@ -28,14 +30,21 @@ class Router:
                 if limit:
                     metrics.limit.labels(name, unit).set(limit)
 
-    def find(self, name: str) -> Route:
+    async def find(self, name: str) -> Route:
         if route := self.routes.get(name):
+            return route
+        if name not in self.adapters.pinned:  # its trial may have begun a moment ago
+            await self.adapters.refresh()
+        if route := self.adapters.pinned.get(name):
             return route
         name = clip(name, 200)
         message = f"There is no model {name!r}.{did_you_mean(name, self.routes)}"
         raise ApiError(
             404, "model_not_found", f"{message} Models: {', '.join(self.routes)}.", param="model"
         )
+
+    def everything(self) -> list[Route]:
+        return [*self.routes.values(), *self.adapters.pinned.values()]
 
     async def describe(self, routes: Sequence[Route]) -> list[Json]:
         lengths = await asyncio.gather(*(route.upstream.context_length() for route in routes))
@@ -44,6 +53,8 @@ class Router:
             price = route.config.usd_per_million
             known = {"max_model_len": length, "usd_per_million": price and price.model_dump()}
             entry = {"id": route.name, "object": "model", "created": 0, "owned_by": "keryx"}
+            if route.is_pinned and route.serving:
+                entry |= {"id": route.serving.upstream.model, "parent": route.name}
             entries.append(entry | {name: value for name, value in known.items() if value})
         return entries
 
@@ -51,7 +62,7 @@ class Router:
         if objection := asked.objection_to(call):
             raise objection
         others = [r for r in self._fallbacks[asked.name] if r.objection_to(call) is None]
-        if not others:
+        if not others or asked.is_pinned or not call.takes_fallback:
             return await _patiently(asked, call, _MOST_THROTTLINGS)
         answer = await _first_of([asked, *others], call)
         if answer.route != asked.name:

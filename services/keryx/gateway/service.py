@@ -18,6 +18,7 @@ from keryx.contracts.errors import KeryxError, UsageError
 from keryx.embedded import attach
 from keryx.gateway import metrics
 from keryx.gateway.access import Access, is_loopback
+from keryx.gateway.adapters import Adapters
 from keryx.gateway.api import Api
 from keryx.gateway.config import EMBEDDED, RouteConfig
 from keryx.gateway.route import Route
@@ -68,8 +69,11 @@ async def _serve(
         shelves = Shelves(sharing, settings.lease_seconds)
         session = await held.enter_async_context(new_session())
         routes = _routes(provided, session, sharing, shelves)
-        api = Api(Router(routes), access)
-        duties = [sharing.watch(), shelves.tend(), *(r.quota.run() for r in routes.values())]
+        adapters = Adapters(routes, sharing)
+        await adapters.refresh()  # before the first call
+        api = Api(Router(routes, adapters), access)
+        duties = [sharing.watch(), shelves.tend(), adapters.follow()]
+        duties += [route.quota.run() for route in routes.values()]
         working = asyncio.gather(*duties)
         working.add_done_callback(lambda _: stop.set())  # only by a fault, which is raised below
         server = web.Server(api.handle, handler_cancellation=True, access_log=None)

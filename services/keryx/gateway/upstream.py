@@ -1,6 +1,7 @@
 """One model at one provider: the only place that has its key, and that speaks to it."""
 
 import asyncio
+import copy
 import re
 import time
 from collections.abc import AsyncIterator
@@ -11,6 +12,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
+from keryx.adapters.host import Host
 from keryx.gateway.access import is_loopback
 from keryx.gateway.call import Call, encode
 from keryx.gateway.completions import Assembly, Json, decode, event, is_completion, with_usage
@@ -40,6 +42,7 @@ class Upstream:
     ) -> None:
         self.url = base = URL(config.url)
         self.model = config.model or route
+        self.host = Host(config.url, key)
         self._route = route
         self._config = config
         self._key = key
@@ -57,6 +60,12 @@ class Upstream:
         self._listed_context: int | None = None
         self._listing: asyncio.Task[None] | None = None
         self._listing_expires = 0.0
+
+    def for_model(self, model: str) -> "Upstream":
+        """Another model of the same provider."""
+        other = copy.copy(self)
+        other.model = model
+        return other
 
     async def complete(self, call: Call) -> Json:
         """Raises ProviderError. Chunks go to `call.send` as they come, but for usage."""
