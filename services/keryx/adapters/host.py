@@ -9,11 +9,11 @@ from urllib.parse import quote, urlsplit, urlunsplit
 from keryx.adapters import GATEWAY_HEADER
 from keryx.contracts.encoding import clip
 from keryx.contracts.errors import RefusedError, UnreachableError
-from keryx.redaction import MASK, redact
+from keryx.redaction import redact, register_secret
 from keryx.store.adapters import Adapter
 
 _LISTING_SECONDS = 10
-LOADING_SECONDS = 300
+_LOADING_SECONDS = 300
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _HOW_TO_ALLOW = "vLLM needs --enable-lora and VLLM_ALLOW_RUNTIME_LORA_UPDATING=True."
 
@@ -29,6 +29,7 @@ class Host:
     def __init__(self, url: str, key: str) -> None:
         self._url = urlsplit(url)
         self._key = key
+        register_secret(key)
 
     async def listing(self) -> Listing:
         response = await self._ask("GET", "models", _LISTING_SECONDS)
@@ -39,9 +40,9 @@ class Host:
 
     async def load(self, adapter: Adapter) -> None:
         body = {"lora_name": adapter.name, "lora_path": adapter.path}
-        deadline = time.monotonic() + LOADING_SECONDS
+        deadline = time.monotonic() + _LOADING_SECONDS
         while True:
-            response = await self._ask("POST", "load_lora_adapter", LOADING_SECONDS, body)
+            response = await self._ask("POST", "load_lora_adapter", _LOADING_SECONDS, body)
             if "model_loading" not in response.text or time.monotonic() > deadline:
                 break
             await asyncio.sleep(1)  # the embedded server is still fetching its model
@@ -56,7 +57,7 @@ class Host:
         listed = (await self.listing()).entries
         for name in listed.keys() & spent:
             response = await self._ask(
-                "POST", "unload_lora_adapter", LOADING_SECONDS, {"lora_name": name}
+                "POST", "unload_lora_adapter", _LOADING_SECONDS, {"lora_name": name}
             )
             if not response.is_success and name in (await self.listing()).entries:
                 raise RefusedError(self._failed(response, f"unload {name}"))
@@ -67,7 +68,7 @@ class Host:
     async def of_gateway(self, route: str, *, settle: bool) -> dict[str, Any]:
         """What a gateway says of a route's server, after it has done `settle` there if asked."""
         path = f"adapters/{quote(route, safe='')}"
-        response = await self._ask("POST" if settle else "GET", path, 2 * LOADING_SECONDS)
+        response = await self._ask("POST" if settle else "GET", path, 2 * _LOADING_SECONDS)
         status: dict[str, Any] = self._json(response, f"serve the adapters of {route!r}")
         return status
 
@@ -103,13 +104,12 @@ class Host:
             said = response.text
         while isinstance(said, dict) and (inner := said.get("error") or said.get("message")):
             said = inner
-        words = clip(self._masked(str(said)), 600).rstrip(".")
+        words = clip(redact(str(said)), 600).rstrip(".")
+        if response.status_code in (401, 403):  # its words may quote a part of the key
+            words = "the key is wrong"
         return self._says(f"did not {task}. It answered {response.status_code}: {words}.")
 
     def _says(self, what: str) -> str:
         place = urlunsplit(self._url._replace(query=""))
-        return self._masked(f"The model server at {place} {what}")
-
-    def _masked(self, text: str) -> str:
-        text = text.replace(f"Bearer {self._key}", MASK) if self._key else text
-        return redact("".join(filter(str.isprintable, " ".join(text.split()))))
+        line = " ".join(f"The model server at {place} {what}".split())
+        return redact("".join(filter(str.isprintable, line)))
