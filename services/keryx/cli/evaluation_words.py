@@ -7,8 +7,9 @@ from keryx.cli.terminal import as_text, counted, emit, emit_table, one_line
 
 if TYPE_CHECKING:
     from keryx.evaluation.report import Comparison, Mean, Report, Run
+    from keryx.evaluation.traces import TraceReport
 
-_MOST_MISSES = 10
+_MOST_MISSES = _MOST_LOWEST = 10
 _VERDICTS = {"better": "better than", "worse": "worse than", "unclear": "not clearly different from"}
 
 
@@ -23,7 +24,7 @@ def emit_report(report: "Report") -> None:
             ["", *(run.name for run in runs)],
             ["success", *(_success(run) for run in runs)],
             *(
-                [label(name), *(mean_in_words(r.scores[name], len(r.outcomes)) for r in runs)]
+                [_label(name), *(_mean_in_words(r.scores[name], len(r.outcomes)) for r in runs)]
                 for name in scores
             ),
             ["tokens", *(f"{run.tokens:,}" for run in runs)],
@@ -31,21 +32,42 @@ def emit_report(report: "Report") -> None:
             ["answered by", *(_models(run) for run in runs)],
         ]
     )
-    emit_unscored([outcome.unscored for run in runs for outcome in run.outcomes])
+    _emit_unscored([outcome.unscored for run in runs for outcome in run.outcomes])
     for comparison in report.comparisons:
         _emit_comparison(comparison)
 
 
-def emit_unscored(reasons: list[str | None]) -> None:
+def emit_trace_report(report: "TraceReport") -> None:
+    runs = report.runs
+    faults = [
+        (value, run.session_id, name, " ".join(run.evidence[name][:2]))
+        for run in runs
+        for name, value in run.scores.items()
+        if value < 1 and name in run.evidence
+    ]
+    if faults:
+        emit("The lowest:")
+        lowest = sorted(faults, key=lambda fault: fault[0])[:_MOST_LOWEST]
+        rows = [(one_line(id, 40), f"{_label(n)} {v:g}", one_line(w, 120)) for v, id, n, w in lowest]
+        emit_table(rows, "  ")
+        emit("")
+    means = [(_label(name), _mean_in_words(mean, len(runs))) for name, mean in report.scores.items()]
+    emit_table([("runs", f"{len(runs):,}"), *means])
+    _emit_unscored([run.unscored for run in runs])
+    if report.bad_line_count:
+        emit(f"{counted(report.bad_line_count, 'bad line')} left out.")
+
+
+def _emit_unscored(reasons: list[str | None]) -> None:
     for reason, times in Counter(filter(None, reasons)).most_common(3):
-        emit(one_line(f"{counted(times, 'run')} unscored: {reason}", 300))
+        emit(one_line(f"No overall score for {counted(times, 'run')}. {reason}", 300))
 
 
-def label(score: str) -> str:
+def _label(score: str) -> str:
     return score.replace("_", " ")
 
 
-def mean_in_words(mean: "Mean", runs: int) -> str:
+def _mean_in_words(mean: "Mean", runs: int) -> str:
     if mean.mean is None:
         return "unscored"
     return f"{mean.mean:.3f}" + (f" ({mean.runs:,} of {runs:,})" if mean.runs < runs else "")
@@ -88,5 +110,5 @@ def _emit_comparison(found: "Comparison") -> None:
         if shift.higher or shift.lower:
             places = {"tokens": 0, "usd": 6}.get(name, 3)
             split = f"higher in {shift.higher} and lower in {shift.lower} of {shift.cases}"
-            rows.append([label(name), f"{shift.mean:+,.{places}f} a case", split, f"p = {shift.p:.2g}"])
+            rows.append([_label(name), f"{shift.mean:+,.{places}f} a case", split, f"p = {shift.p:.2g}"])
     emit_table(rows, "  ")

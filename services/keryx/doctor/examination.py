@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from keryx.bus.topics import KEEPER, Topics
 from keryx.doctor import fleet as fleet_checks
+from keryx.doctor.adapters import check_adapters
 from keryx.doctor.configuration import check_app, check_embedded, check_settings
 from keryx.doctor.findings import Finding, skipped
 from keryx.doctor.gateway import check_gateway
@@ -44,4 +45,5 @@ async def _check_servers(settings: Settings, app_roles: Sequence[str]) -> list[F
         *fleet_checks.check_partitions(fleet, Topics(settings), kafka.partitions),
         fleet_checks.check_claims(fleet),
         *models,
+        *await check_adapters(settings),
     ]

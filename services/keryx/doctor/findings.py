@@ -22,6 +22,7 @@ Check = Literal[
     "claims",
     "model",
     "gateway",
+    "adapters",
     "monitor",
 ]
 
