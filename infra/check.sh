@@ -10,6 +10,7 @@ promtool check config infra/prometheus/prometheus.yml
 promtool test rules infra/prometheus/alerts.test.yml
 actionlint
 kubectl kustomize k8s/overlays/example >/dev/null
+kubectl kustomize k8s/nightly >/dev/null
 [ $# -gt 0 ] || exit 0
 
 scratch="$(mktemp -d)"
@@ -40,3 +41,4 @@ ask wait --for condition=Established --all customresourcedefinitions
 ask apply --filename k8s/overlays/example/namespace.yaml
 # A pod that breaks the namespace's restricted profile draws only a warning.
 ask apply --dry-run=server --warnings-as-errors --kustomize k8s/overlays/example
+ask apply --dry-run=server --warnings-as-errors --namespace keryx --kustomize k8s/nightly

@@ -174,7 +174,9 @@ def _cases(suite: str, *, can_be_won: bool) -> list["Case"]:
 
 
 @contextmanager
-def _at_desk(*, to_send: bool = False, app: str | None = None) -> Iterator[tuple["Servers", "Desk"]]:
+def _at_desk(
+    *, to_send: bool = False, app: str | None = None
+) -> Iterator[tuple["Servers", "Desk"]]:
     from keryx.cli.servers import servers
     from keryx.redaction import register_environment
     from keryx.training.promotion import desk
@@ -218,4 +220,6 @@ def _give(decision: "Decision", json_output: bool) -> None:
     }
     emit(one_line(what[decision.outcome]))
     is_plain = decision.in_service == decision.model
-    return emit(one_line(f"{decision.model} runs {'no adapter' if is_plain else decision.in_service}."))
+    return emit(
+        one_line(f"{decision.model} runs {'no adapter' if is_plain else decision.in_service}.")
+    )

@@ -10,7 +10,11 @@ if TYPE_CHECKING:
     from keryx.evaluation.traces import TraceReport
 
 _MOST_MISSES = _MOST_LOWEST = 10
-_VERDICTS = {"better": "better than", "worse": "worse than", "unclear": "not clearly different from"}
+_VERDICTS = {
+    "better": "better than",
+    "worse": "worse than",
+    "unclear": "not clearly different from",
+}
 
 
 def emit_report(report: "Report") -> None:
@@ -48,10 +52,14 @@ def emit_trace_report(report: "TraceReport") -> None:
     if faults:
         emit("The lowest:")
         lowest = sorted(faults, key=lambda fault: fault[0])[:_MOST_LOWEST]
-        rows = [(one_line(id, 40), f"{_label(n)} {v:g}", one_line(w, 120)) for v, id, n, w in lowest]
+        rows = [
+            (one_line(id, 40), f"{_label(n)} {v:g}", one_line(w, 120)) for v, id, n, w in lowest
+        ]
         emit_table(rows, "  ")
         emit("")
-    means = [(_label(name), _mean_in_words(mean, len(runs))) for name, mean in report.scores.items()]
+    means = [
+        (_label(name), _mean_in_words(mean, len(runs))) for name, mean in report.scores.items()
+    ]
     emit_table([("runs", f"{len(runs):,}"), *means])
     _emit_unscored([run.unscored for run in runs])
     if report.bad_line_count:
@@ -103,12 +111,16 @@ def _emit_misses(run: "Run") -> None:
 def _emit_comparison(found: "Comparison") -> None:
     emit("")
     emit(one_line(f"{found.after} is {_VERDICTS[found.verdict]} {found.before}."))
-    points = f"{100 * found.difference:+.0f} points ({100 * found.low:+.0f} to {100 * found.high:+.0f})"
+    points = (
+        f"{100 * found.difference:+.0f} points ({100 * found.low:+.0f} to {100 * found.high:+.0f})"
+    )
     split = f"won {found.wins} and lost {found.losses} of {found.cases}"
     rows = [["success", points, split, f"p = {found.p:.2g}"]]
     for name, shift in found.shifts.items():
         if shift.higher or shift.lower:
             places = {"tokens": 0, "usd": 6}.get(name, 3)
             split = f"higher in {shift.higher} and lower in {shift.lower} of {shift.cases}"
-            rows.append([_label(name), f"{shift.mean:+,.{places}f} a case", split, f"p = {shift.p:.2g}"])
+            rows.append(
+                [_label(name), f"{shift.mean:+,.{places}f} a case", split, f"p = {shift.p:.2g}"]
+            )
     emit_table(rows, "  ")

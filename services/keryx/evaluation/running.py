@@ -115,7 +115,7 @@ class Evaluation:
         elif result.status != "cancelled" and result.usage.steps:
             self._scorable.append(id)
         self._open.discard(id)
-        usage = (ended.usage if (ended := result or await self._client.result(id)) else Usage())
+        usage = ended.usage if (ended := result or await self._client.result(id)) else Usage()
         calls = []
         with suppress(NotFoundError):  # no keeper has accepted it
             calls = await ledger.usage(self._database, ["model"], id, None, 100)

@@ -113,7 +113,9 @@ def _in_words(problem: ErrorDetails) -> str:
     field = clip(".".join(map(str, problem["loc"])), 80)
     if problem["type"] == "extra_forbidden":
         hint = did_you_mean(_ELSEWHERE.get(field.lower(), field.lower()), Case.model_fields)
-        return f"{field!r} is not a field.{hint or ' Fields: ' + ', '.join(Case.model_fields) + '.'}"
+        return (
+            f"{field!r} is not a field.{hint or ' Fields: ' + ', '.join(Case.model_fields) + '.'}"
+        )
     if problem["type"] == "string_pattern_mismatch":
         return f"{field}: it is blank."
     words = problem["msg"].removeprefix("Value error, ")

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from keryx.models.adapted import complete_as_promoted
 from keryx.models.context import set_by_user
 from keryx.models.replies import Completion
 from keryx.models.requests import Request, refused_field
@@ -58,7 +59,7 @@ async def send(server: ModelServer, body: dict[str, Any], headers: dict[str, str
     """A failure that the step can outwait, or write its way round, defers it."""
     step, model = current_step(), body["model"]
     try:
-        answer = await server.complete(body, headers)
+        answer = await complete_as_promoted(server, body, headers)
     except TooLongError as error:
         limit = server.limits.learn_from(model, error.body)
         if limit and limit < (step.context_tokens or 0) and not set_by_user(step.settings):

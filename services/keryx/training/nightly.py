@@ -36,12 +36,14 @@ def nightly(
     train: Callable[[TrainOptions], Trained] = trainer.train,
 ) -> Decision:
     desk, route = promoter.desk, promoter.serving.route
-    base = recipe.base or _weights_of(promoter.serving)
     work = promoter.folder / "training" / as_file_name(route)
     data, held_out = work / "train.jsonl", work / "test.jsonl"
     rows = desk.run(_export(desk.database, recipe, "train", data))
     if len(rows) < recipe.min_rows:
-        return promoter.skip(f"There are {len(rows):,} rows, and --min-rows is {recipe.min_rows:,}.")
+        return promoter.skip(
+            f"There are {len(rows):,} rows, and --min-rows is {recipe.min_rows:,}."
+        )
+    base = recipe.base or _weights_of(promoter.serving)
     seen = desk.run(store.rows_seen(desk.database, route))
     # Other settings are a reason to train again, so they count as a row.
     learnt = {*rows, _digest(dumps([base, recipe.tuning]))}

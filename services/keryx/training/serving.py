@@ -33,7 +33,9 @@ class Serving:
             what = f"There is no model {route!r}.{did_you_mean(route, models)} " if route else ""
             raise UsageError(f"{what}Name one with --model: {', '.join(models)}.")
         known = await host.of_gateway(route, settle=False) if is_gateway else entries[route]
-        return cls(route, known["base"] if is_gateway else route, known.get("root"), host, is_gateway)
+        return cls(
+            route, known["base"] if is_gateway else route, known.get("root"), host, is_gateway
+        )
 
     async def in_service(self, database: Database) -> store.Adapter | None:
         """The route's promoted adapter, even if it is for a model that the route no longer has."""

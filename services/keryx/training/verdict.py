@@ -18,7 +18,9 @@ def judge(in_service: Run, candidate: Run) -> tuple[bool, str]:
     losses = sum(new.success < old.success for old, new in pairs)
     p = sign_test(wins, losses)
     has_won = wins > losses and p <= ALPHA
-    ending = "It is better" if has_won else "It is worse" if p <= ALPHA else "It is not clearly better"
+    ending = (
+        "It is better" if has_won else "It is worse" if p <= ALPHA else "It is not clearly better"
+    )
     why = f"{ending}: of {len(pairs)} cases it won {wins} and lost {losses} (p = {p:.2g})."
     if unearned := len(gains) - wins:
         why += f" {unearned} more do not count: the model in service met an outage or a timeout."
