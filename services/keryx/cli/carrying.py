@@ -3,18 +3,21 @@
 import asyncio
 import signal
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import uvloop
 
+from keryx.adapters.host import Host
 from keryx.cli.crew import Crew, how_to_start_workers, unknown_target
 from keryx.cli.servers import Servers, own_settings
 from keryx.cli.stand_in import StandIn
 from keryx.cli.terminal import one_line, say
 from keryx.client import Client
+from keryx.contracts.errors import KeryxError, did_you_mean
 from keryx.evaluation.report import Run
 from keryx.evaluation.running import Contender, Evaluation, Terms
 from keryx.evaluation.suite import Case
+from keryx.models.clients import key_for
 from keryx.store.database import Database
 
 _USUAL_CONCURRENCY = 16
@@ -36,6 +39,15 @@ class Carrier:
         # More jobs than the model has slots would only spend their time in its queue.
         slots = min(own_settings().model_concurrency or _USUAL_CONCURRENCY, _USUAL_CONCURRENCY)
         self._terms = Terms(concurrency or slots, timeout, with_scores)
+
+    def warn_of_unlisted(self, models: Sequence[str]) -> None:
+        """Some servers answer to any name, so a slip would compare a model with itself."""
+        settings = self._servers.settings
+        if models and (url := settings.model_url):
+            with suppress(KeryxError):  # only the workers need reach it
+                listed = asyncio.run(Host(url, key_for(url, settings)).listing()).entries
+                for name in (name for name in models if listed and name not in listed):
+                    say(one_line(f"The server does not list {name!r}.{did_you_mean(name, listed)}"))
 
     def check(self, cases: Sequence[Case]) -> None:
         """Refuses a suite whose agents nobody has, before hours go into training."""

@@ -106,6 +106,7 @@ def eval(
         carrier = Carrier(
             found, app, concurrency=concurrency, timeout=timeout, with_scores=not no_scores
         )
+        carrier.warn_of_unlisted(model or ())
         report = report_on(carrier.evaluate(cases, contenders), saved)
     _give(report, out, json_output, emit_report)
     raise typer.Exit(_status(report, min_success))

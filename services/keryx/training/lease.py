@@ -39,7 +39,8 @@ def leased(settings: Settings, route: str) -> Iterator[int]:
 
     if not asyncio.run(extend(seconds, is_new=True)):
         raise RefusedError(
-            f"Another pipeline is at work on {route!r}. If it was killed, try again in {seconds:g} s."
+            f"Another pipeline is at work on {route!r}. "
+            f"If it was killed, try again in {seconds:g} s."
         )
     (keeping := threading.Thread(target=keep, daemon=True)).start()
     try:

@@ -28,6 +28,9 @@ class Recipe:
     base: str | None
     tuning: dict[str, Any]  # fields of TrainOptions
 
+    def __post_init__(self) -> None:
+        TrainOptions(Path(), Path(), **self.tuning)  # refused at once, not on the night with data
+
 
 def nightly(
     promoter: Promoter,

@@ -1,6 +1,6 @@
 """Trying an adapter against the model in service, promoting it, and rolling it back.
 
-Only the statement that ends a trial changes what is in service, so a crash before it changes nothing.
+One statement puts an adapter into service, so a crash before it changes nothing.
 """
 
 import asyncio

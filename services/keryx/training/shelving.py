@@ -1,10 +1,13 @@
 """An adapter's own copy, which nothing overwrites while a server may load it again."""
 
 import hashlib
+import json
 import re
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from keryx.contracts.errors import KeryxError, UsageError
 
@@ -24,6 +27,15 @@ def name_of(adapter: Path, route: str) -> str:
                 f"{file.name}: {error.strerror}."
             ) from None
     return f"{as_file_name(route)}-{digest.hexdigest()[:12]}"
+
+
+def training_of(adapter: Path) -> dict[str, Any] | None:
+    """What `keryx train` reported, if the adapter is its work."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        result = json.loads((adapter / "training.json").read_bytes())["result"]
+        if all(isinstance(result[name], float | None) for name in ("loss_before", "loss_after")):
+            return dict(result)
+    return None
 
 
 def as_file_name(route: str) -> str:
