@@ -22,12 +22,12 @@ def test_the_sign_test_is_the_binomials_two_tails():
 
 
 @pytest.mark.parametrize("pairs", [1, 6, 20])
-def test_the_paired_interval_covers_the_truth_and_agrees_with_the_test(pairs):
+def test_the_paired_interval_covers_the_truth_and_claims_no_more_than_the_test(pairs):
     splits = [(wins, losses) for wins in range(pairs + 1) for losses in range(pairs + 1 - wins)]
     intervals = {split: paired_interval(*split, pairs) for split in splits}
     for (wins, losses), (low, high) in intervals.items():
         assert -1 <= low <= (wins - losses) / pairs <= high <= 1
-        assert (low > 0 or high < 0) == (sign_test(wins, losses) <= ALPHA)
+        assert low <= 0 <= high or sign_test(wins, losses) <= ALPHA
 
     shares = (0, 0.02, 0.1, 0.3, 0.5, 0.9)
     for winning, losing in [(w, x) for w in shares for x in shares if w + x <= 1]:

@@ -47,7 +47,7 @@ def matches(answer: Any, expected: Any, match: Match, tolerance: float | None = 
             wanted, found = as_number(expected), list(_NUMBER.finditer(text))
             if wanted is None or not found:
                 return False
-            allowed = Decimal(str(tolerance or 0)) + _ROUNDING * min(1, abs(wanted))
+            allowed = Decimal(str(tolerance or 0)) + _ROUNDING * min(Decimal(1), abs(wanted))
             return abs(_value_of(found[-1]) - wanted) <= allowed
 
 
@@ -64,7 +64,7 @@ def _folded(text: str) -> str:
 
 
 def _contains(text: str, part: str) -> bool:
-    """ "no" is not in "know". Scripts that put no space between words have no such edges."""
+    """As whole words: "no" is not in "know". Some scripts put no space between words."""
 
     def is_spaced(sign: str) -> bool:
         return sign.isalnum() and unicodedata.east_asian_width(sign) not in "WF"

@@ -7,7 +7,7 @@ from typing import Any
 from keryx.bus.topics import STANDARD_ROLES
 from keryx.contracts.errors import UsageError
 from keryx.contracts.messages import Outbound
-from keryx.contracts.scores import DIMENSIONS, Rating
+from keryx.contracts.scores import DIMENSIONS, Dimension, Rating
 from keryx.evaluation.report import SCORES, Mean
 from keryx.guard import Anomaly
 from keryx.guard.lines import opened
@@ -99,6 +99,7 @@ async def score_traces(
 
 
 def _scored(line: int | None, events: list[Fields], rating: Rating) -> ScoredTrace:
+    found: dict[str, Dimension]
     found = {name: dimension for name in DIMENSIONS if (dimension := getattr(rating, name))}
     unscored = rating.unscored
     for name, why in _unknowable(events).items():

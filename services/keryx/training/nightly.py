@@ -9,7 +9,7 @@ from typing import Any
 
 from keryx.contracts.encoding import dumps
 from keryx.contracts.errors import KeryxError, UsageError
-from keryx.embedded import ModelSource
+from keryx.embedded.model.source import ModelSource
 from keryx.learning.dataset import Split, export
 from keryx.store import adapters as store
 from keryx.store.database import Database
