@@ -101,7 +101,6 @@ def test_wrong_use_is_refused_before_any_job_is_sent(cluster, tmp_path):
         ("--agent", "helpr"): "Did you mean 'helper'",
         ("--baseline", suite): "is not a report",
         ("--out", tmp_path / "no/report.json"): "cannot write",
-        ("--min-success", "nan"): "not a number",
     }.items():
         done = cluster.keryx("eval", suite, *arguments)
         assert (done.returncode, words in done.stderr) == (2, True), done.stderr

@@ -42,7 +42,7 @@ def gated(servers, tmp_path_factory):
 async def cluster(gated):
     gated.sql("DELETE FROM adapters; DELETE FROM adapter_pipelines")
     gated.model.down.clear()
-    await gated.gateway.post(None, path="adapters/inner")  # has it look at once
+    await gated.gateway.ask("nobody")  # an unknown name has it look at once
     gated.model.restart()
     return gated
 

@@ -19,15 +19,8 @@ if TYPE_CHECKING:
 USUAL_TIMEOUT = 600.0
 
 
-def _is_a_number(value: float | None) -> float | None:
-    if value != value:
-        raise typer.BadParameter("it is not a number.")
-    return value
-
-
 def option(metavar: str, help: str, **limits: Any) -> Any:
-    check = _is_a_number if limits else None
-    return typer.Option(metavar=metavar, help=help, callback=check, **limits)
+    return typer.Option(metavar=metavar, help=help, **limits)
 
 
 Concurrency = Annotated[
