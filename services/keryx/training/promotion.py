@@ -26,6 +26,7 @@ from keryx.training.serving import Serving
 from keryx.training.verdict import judge
 
 Evaluate = Callable[[Sequence[Contender]], list[Run]]
+# For gateways and workers to follow, before the server loses what they were using.
 _CATCHING_UP_SECONDS = 1.5 * FOLLOW_SECONDS
 
 
@@ -110,6 +111,8 @@ class Promoter:
             kept = decision.model_dump(include={"held_out_loss", "success", "training"})
             if not run(store.end_trial(database, trial, state, decision.reason, kept, incumbent)):
                 raise _overtaken(serving.route)
+            if state == "promoted":
+                time.sleep(_CATCHING_UP_SECONDS)
             return decision
         except BaseException as error:
             why = str(error) if isinstance(error, KeryxError) else "Its pipeline did not finish."
@@ -148,7 +151,7 @@ class Promoter:
 
     def _tidy(self) -> None:
         """The copies of adapters that never served go too. Their originals are the caller's."""
-        _catch_up(self.desk, self.serving)
+        _settle(self.desk, self.serving)
         with suppress(KeryxError):
             tried = self.desk.run(store.history(self.desk.database, self.serving.route, 10**6))
             kept = {a["name"] for a in tried if a["state"] not in ("rejected", "abandoned")}
@@ -174,8 +177,9 @@ def roll_back(desk: Desk, route: str | None) -> Decision:
         raise UsageError(f"Name one with --model: {', '.join(promoted)}.")
     [(route, adapter)] = promoted.items()
     desk.run(store.roll_back(database, adapter))
+    time.sleep(_CATCHING_UP_SECONDS)
     try:
-        _catch_up(desk, desk.run(Serving.find(desk.settings, route)))
+        _settle(desk, desk.run(Serving.find(desk.settings, route)))
     except KeryxError as error:
         desk.tell(str(error))
     earlier = desk.run(store.in_service(database.rows, route))
@@ -188,9 +192,8 @@ def roll_back(desk: Desk, route: str | None) -> Decision:
     )
 
 
-def _catch_up(desk: Desk, serving: Serving) -> None:
-    """Gateways and workers get time to follow, before the server loses what they were using."""
-    time.sleep(_CATCHING_UP_SECONDS)
+def _settle(desk: Desk, serving: Serving) -> None:
+    """The decision stands, whatever the server says."""
     try:
         desk.run(serving.settle(desk.database))
     except KeryxError as error:
