@@ -27,6 +27,7 @@ def pytest_configure():
     for name in list(os.environ):
         if name.startswith(("KERYX_", "OTEL_")):
             del os.environ[name]
+    os.environ["KERYX_SCORE_SAMPLE"] = "0"  # or the judge's calls would reach every test's model
 
 
 @pytest.fixture(scope="session")

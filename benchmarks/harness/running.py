@@ -28,6 +28,7 @@ def run(benchmark: Callable[[], Iterable[str]]) -> NoReturn:
     for name in list(os.environ):
         if name.startswith(("KERYX_", "OTEL_")):  # the user's own set-up must not be measured
             del os.environ[name]
+    os.environ["KERYX_SCORE_SAMPLE"] = "0"  # a benchmark that wants the judge's calls asks for them
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         missed = list(benchmark())

@@ -8,11 +8,12 @@ if TYPE_CHECKING:
     from keryx.app import App
     from keryx.client import Client
     from keryx.contracts.errors import KeryxError
+    from keryx.learning.scorers import Run
     from keryx.runtime import context
     from keryx.schedules import Schedule
     from keryx.tools import tool
 
-__all__ = ["Agent", "App", "Client", "KeryxError", "Schedule", "context", "tool"]
+__all__ = ["Agent", "App", "Client", "KeryxError", "Run", "Schedule", "context", "tool"]
 
 # Imported on first use: LangGraph and openai take seconds, which most commands need not pay.
 _MODULES = {
@@ -20,6 +21,7 @@ _MODULES = {
     "App": "app",
     "Client": "client",
     "KeryxError": "contracts.errors",
+    "Run": "learning.scorers",
     "Schedule": "schedules",
     "context": "runtime",
     "tool": "tools",

@@ -2,7 +2,7 @@
 
 import json
 
-from keryx.testing import Reply, call, plan, say, verdict
+from keryx.testing import Reply, call, grade, plan, say, verdict
 
 
 def objective(*rounds, score=1.0):
@@ -11,6 +11,8 @@ def objective(*rounds, score=1.0):
 
 
 def follow_the_objective(request):
+    if request.purpose == "score":
+        return grade(1, 1, "As scripted.")
     try:
         script = json.loads(request.objective)
     except ValueError:

@@ -1,6 +1,6 @@
 """`Agent`: a name, instructions and tools, checked and made into a graph."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
@@ -57,6 +57,7 @@ class Agent:
         guard: For each detector, what is done about its findings.
         memory: Whether it remembers its finished jobs, and recalls the relevant ones.
         skills: Whether it learns skills and uses them; with "review", only once approved.
+        scorers: Functions of a finished run. One that fails any is not harvested.
     """
 
     def __init__(
@@ -80,6 +81,7 @@ class Agent:
         guard: Choices | None = None,
         memory: bool = False,
         skills: bool | Literal["review"] = False,
+        scorers: Sequence[Callable[[Any], Any]] = (),
     ) -> None:
         try:
             _Options(
@@ -106,6 +108,7 @@ class Agent:
         self.name = name
         self.max_active = max_active
         self._guard = guard
+        self._scorers = scorers
         self._about = " ".join(f"{label}: {text}" for label, text in _about(role, goal))
         self._delegates = list(delegates)
         told = "\n".join([*(f"Your {k.lower()}: {v}" for k, v in _about(role, goal)), instructions])

@@ -20,6 +20,7 @@ class Member(NamedTuple):
     max_active: int | None
     policy: Policy
     follow_ups: list[Program]
+    agent: Agent
 
 
 def members(agents: Iterable[Agent], guard: Choices | None = None) -> list[Member]:
@@ -51,7 +52,9 @@ def _member(agent: Agent, team: Mapping[str, Agent], guard: Choices | None) -> M
         delegates[tool_name] = name
     graph = build_graph(agent.name, replace(agent._profile, tools=tools, delegates=delegates))
     policy = Policy.of(guard, agent._guard, reasoning=agent._profile.reasons_in_tags)
-    return Member(agent.name, graph, list(tools), agent.max_active, policy, _follow_ups(agent))
+    return Member(
+        agent.name, graph, list(tools), agent.max_active, policy, _follow_ups(agent), agent
+    )
 
 
 def _follow_ups(agent: Agent) -> list[Program]:

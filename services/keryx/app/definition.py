@@ -31,6 +31,7 @@ class App:
         schedules: Jobs of these agents and graphs that start by the clock.
         idempotent: Overrules the graphs themselves, by `"node"` or by `"graph.node"`.
         guard: For each detector, what is done about its findings. An agent's own overrules it.
+        scorers: For every agent, beside its own. With no agents and no graphs, the default one.
     """
 
     def __init__(
@@ -42,10 +43,18 @@ class App:
         schedules: Iterable[Schedule] = (),
         idempotent: Mapping[str, bool] | None = None,
         guard: Choices | None = None,
+        scorers: Iterable[Callable[[Any], Any]] = (),
     ) -> None:
         watch_langchain()
         overrides = dict(idempotent or {})
-        programs = _programs_of_agents(list(agents), guard)
+        agents = list(agents)
+        if scorers and not agents:
+            if graphs:
+                raise UsageError("App(scorers=…): only agents are scored, and the app has none.")
+            from keryx.agent import default_agent
+
+            agents = [default_agent()]
+        programs = _programs_of_agents(agents, guard, scorers)
         known = set()
         for name, source in (graphs or {}).items():
             own = {key.removeprefix(f"{name}."): value for key, value in overrides.items()}
@@ -69,12 +78,22 @@ class App:
         self._schedules = of_an_app(schedules, self._programs)
 
 
-def _programs_of_agents(agents: list["Agent"], guard: Choices | None) -> list[Program]:
+def _programs_of_agents(
+    agents: list["Agent"], guard: Choices | None, scorers: object
+) -> list[Program]:
     if not agents:
         return []
     from keryx.agent.team import members  # only now, as it brings in the model client
+    from keryx.learning.follow_up import Scoring
+    from keryx.learning.scorers import checked_scorers
+    from keryx.learning.settings import ScoreSettings
 
     team = members(agents, guard)
+    shared, settings = checked_scorers("App", scorers), ScoreSettings.load()
+    follow_ups = [program for member in team for program in member.follow_ups]
+    for agent in (member.agent for member in team):
+        own = checked_scorers(f"Agent {agent.name!r}", agent._scorers)
+        follow_ups.append(Scoring(agent._profile, [*shared, *own], settings))
     return [
         Program(
             f"agent:{member.name}",
@@ -87,7 +106,7 @@ def _programs_of_agents(agents: list["Agent"], guard: Choices | None) -> list[Pr
             policy=member.policy,
         )
         for member in team
-    ] + [program for member in team for program in member.follow_ups]
+    ] + follow_ups
 
 
 def _node_names(graph: Graph) -> set[str]:

@@ -1,8 +1,8 @@
-"""`keryx dlq`: rejected messages and failed jobs."""
+"""`keryx dlq`: rejected messages, failed jobs and low scores."""
 
 import base64
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -13,33 +13,44 @@ from keryx.contracts.errors import NotFoundError, UsageError
 
 if TYPE_CHECKING:
     from keryx.client import Client
+    from keryx.contracts.messages import DeadLetter
 
 LetterId = Annotated[
     int, typer.Argument(metavar="LETTER", min=0, max=2**63 - 1, help="The letter's number.")
 ]
-Redriven = Annotated[bool, typer.Option("--all", help="Also those that were redriven.")]
+Redriven = Annotated[bool, typer.Option("--all", help="Also those that were redriven or settled.")]
+Kind = Annotated[
+    Literal["rejected_message", "failed_job", "low_score"] | None,
+    typer.Option(help="Only letters of this kind."),
+]
 
 dlq = typer.Typer(rich_markup_mode=None)
 
 
 @dlq.callback(invoke_without_command=True)
 def _bare(
-    command: typer.Context, limit: Limit = 50, redriven: Redriven = False, json_output: Json = False
+    command: typer.Context,
+    limit: Limit = 50,
+    redriven: Redriven = False,
+    json_output: Json = False,
+    kind: Kind = None,
 ) -> None:
     """List, show and redrive dead letters."""
     if command.invoked_subcommand is None:
-        list_letters(limit, redriven, json_output)
-    elif json_output or redriven or limit != 50:
+        list_letters(limit, redriven, json_output, kind)
+    elif json_output or redriven or kind or limit != 50:
         raise UsageError(f"Put the options after `{command.invoked_subcommand}`.")
 
 
 @dlq.command("list")
-def list_letters(limit: Limit = 50, redriven: Redriven = False, json_output: Json = False) -> None:
-    """List dead letters, the newest first."""
+def list_letters(
+    limit: Limit = 50, redriven: Redriven = False, json_output: Json = False, kind: Kind = None
+) -> None:
+    """List failures and then low scores, each the newest first."""
     from keryx.cli.servers import NoJobsYetError, ask
 
     try:
-        letters = ask(lambda client: client.dead_letters(limit=limit, redriven=redriven))
+        letters = ask(lambda client: client.dead_letters(limit=limit, redriven=redriven, kind=kind))
     except NoJobsYetError:
         letters = []
     if json_output:
@@ -47,17 +58,31 @@ def list_letters(limit: Limit = 50, redriven: Redriven = False, json_output: Jso
     elif not letters:
         say("There are no dead letters.")
     else:
-        rows = [
-            (
-                letter.letter_id,
-                local_time(letter.timestamp),
-                letter.kind + " (redriven)" * bool(letter.redriven_at),
-                letter.id or "-",
-                one_line(f"{letter.reason.code}: {letter.reason.message}", 120),
-            )
-            for letter in letters
-        ]
+        failures = [letter for letter in letters if letter.kind != "low_score"]
+        _emit_letters(failures)
+        if low_scores := letters[len(failures) :]:
+            gap = "\n" if failures else ""
+            emit(f"{gap}Low scores, to settle with `keryx scores harvest` or `discard`")
+            _emit_letters(low_scores)
+
+
+def _emit_letters(letters: list["DeadLetter"]) -> None:
+    rows = [
+        (
+            letter.letter_id,
+            local_time(letter.timestamp),
+            letter.kind + f" ({_dealt_with(letter).lower()})" * bool(letter.redriven_at),
+            letter.id or "-",
+            one_line(f"{letter.reason.code}: {letter.reason.message}", 120),
+        )
+        for letter in letters
+    ]
+    if rows:
         emit_table([("LETTER", "TIME", "KIND", "JOB", "REASON"), *rows])
+
+
+def _dealt_with(letter: "DeadLetter") -> str:
+    return "Settled" if letter.kind == "low_score" else "Redriven"
 
 
 @dlq.command()
@@ -76,7 +101,7 @@ def show(letter_id: LetterId, json_output: Json = False) -> None:
         "Time": local_time(letter.timestamp),
         "Source": letter.source,
         "Reason": f"{letter.reason.code}: {letter.reason.message}",
-        "Redriven": letter.redriven_at and local_time(letter.redriven_at),
+        _dealt_with(letter): letter.redriven_at and local_time(letter.redriven_at),
     }
     emit_table((name, value) for name, value in facts.items() if value is not None)
     if letter.payload_base64:

@@ -42,8 +42,9 @@ def jobs(
 
 
 def show(id: JobId, json_output: Json = False) -> None:
-    """Show a job: its steps, waits, decisions and result."""
+    """Show a job: its steps, waits, decisions, result and score."""
     from keryx.cli.servers import ask
+    from keryx.cli.wording import score_rows
 
     async def read(client: "Client") -> tuple["JobDetail", list["Event"]]:
         return await client.job(id), [] if json_output else [e async for e in client.events(id)]
@@ -59,6 +60,9 @@ def show(id: JobId, json_output: Json = False) -> None:
     for title, lines in _sections(job):
         if lines:
             emit("\n  ".join((f"\n{title}", *lines)))
+    if job.score:
+        emit("\nScore")
+        emit_table(score_rows(job.score), indent="  ")
 
 
 def trace(

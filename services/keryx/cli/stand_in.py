@@ -44,6 +44,10 @@ class StandIn:
         if target not in programs:
             advice = "" if self._app else "Name your app with --app."
             raise unknown_target(target, programs.keys() | also_known, advice)
+        if any(name.startswith("score:") for name in programs):
+            from keryx.learning.follow_up import reconfigured
+
+            programs = reconfigured(programs, is_held=True)  # scoring would slow this job down
         self._programs = programs
 
     def provide_model(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from keryx.cli.terminal import as_json, as_text, counted, local_time, one_line
 from keryx.contracts.events import Event
 from keryx.contracts.messages import Effect, Usage, Wait
+from keryx.contracts.scores import DIMENSIONS, Score
 from keryx.contracts.views import DecisionView
 
 _LONGEST = 300  # `keryx trace` has the whole text
@@ -88,6 +89,34 @@ def decision_in_words(decision: DecisionView) -> str:
     who = f" by {one_line(decision.by)}" if decision.by else ""
     note = f": {one_line(decision.note)}" if decision.note else ""
     return f"{local_time(decision.decided_at)}  {what}{who}{note}"
+
+
+def mark(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"
+
+
+def harvest_in_words(score: Score) -> str:
+    if (overrule := score.overrule) is None:
+        return "yes" if score.harvested else f"no: {' '.join(score.why_not)}"
+    who = f" by {overrule.by}" if overrule.by else ""
+    note = f": {overrule.note}" if overrule.note else ""
+    return f"{'yes' if score.harvested else 'no'}, as decided{who}{note}"
+
+
+def score_rows(score: Score) -> Iterator[tuple[str, str, str]]:
+    """Each part's name, its value and its evidence."""
+    judged = f"Unscored: {score.unscored}" if score.unscored else f"Judged by {score.judge}."
+    yield "overall", mark(score.overall), judged
+    for name in DIMENSIONS:
+        if dimension := getattr(score, name):
+            first, *rest = dimension.evidence or [""]
+            yield name.replace("_", " "), mark(dimension.value), first
+            yield from (("", "", line) for line in rest)
+    for result in score.scorers:
+        word = {True: "Passed.", False: "Not passed.", None: "Does not apply."}[result.passed]
+        said = result.error or result.evidence or ""
+        yield f"scorer {result.name}", mark(result.value), f"{word} {said}"
+    yield "harvested", "", harvest_in_words(score)
 
 
 def question_of(wait: Wait) -> str:

@@ -34,7 +34,9 @@ class Census(Collector):
     async def take(self) -> bool:
         offers = await reading.offers(self._database)
         roles = {role for offer in offers for role in offer.roles}
-        metrics.start_keeper_series(roles, [offer.target for offer in offers])
+        metrics.start_keeper_series(
+            roles, [o.target for o in offers if not o.target.startswith("score:")]
+        )
         self._rows, self._taken = await reading.census(self._database), time.monotonic()
         return False
 

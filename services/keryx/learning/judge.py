@@ -11,7 +11,7 @@ from keryx.learning.evidence import line
 from keryx.learning.record import Record, inert, part_at, prompt
 from keryx.learning.settings import ScoreSettings
 from keryx.models import ask_for, context_of
-from keryx.models.server import server_for
+from keryx.models.server import RefusalError, server_for
 from keryx.runtime import StepError, current_step
 
 PURPOSE = "score"
@@ -75,6 +75,20 @@ async def chosen_model(*preferred: str | None) -> str:
     settings = current_step().settings
     named = next(filter(None, (settings.judge_model, *preferred)), None)
     return named or await server_for(settings).only_model()
+
+
+async def is_embedded(model: str) -> bool:
+    """Whether the embedded server answers to this name, as it or the gateway says."""
+    server = server_for(current_step().settings)
+    if entry := await server.listed(model):
+        return entry.get("embedded") is True
+    try:
+        entries = await server.models()
+    except RefusalError as error:
+        if error.retryable:
+            raise
+        return False
+    return any(entry.get("embedded") is True for entry in entries)  # it takes any name
 
 
 async def read_on(record: Record, reading: Reading, model: str) -> Reading:

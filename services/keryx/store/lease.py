@@ -75,7 +75,7 @@ class Lease:
             await asyncio.to_thread(self._beat)
         except psycopg.Error as error:
             raise self._database.unreachable(error) from None
-        await self._database.rows("register_offers", offers=offers)
+        await self._database.rows("register_offers", offers=offers, worker=self.id)
         loop = asyncio.get_running_loop()
         self._thread = threading.Thread(target=self._run, args=(loop,), daemon=True)
         self._thread.start()

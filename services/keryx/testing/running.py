@@ -12,6 +12,8 @@ from typing import Any, Self, TypeVar
 from keryx.app import App, load_programs
 from keryx.client import Client
 from keryx.contracts.errors import UsageError
+from keryx.learning.follow_up import reconfigured
+from keryx.learning.settings import ScoreSettings
 from keryx.service import resolve_roles, serving
 from keryx.settings import Settings
 from keryx.testing.scripted_model import ScriptedModel
@@ -31,8 +33,15 @@ class RunningApp:
             self._programs = app._programs
         else:
             self._programs = App(graphs={"graph": app})._programs
+        scoring = {
+            name: settings.pop(f"score_{name}")
+            for name in ScoreSettings.model_fields
+            if f"score_{name}" in settings
+        }
         if unknown := settings.keys() - Settings.model_fields.keys():
             raise UsageError(f"There is no setting {min(unknown)!r}.")
+        # Off unless asked for: a test's script does not expect the judge.
+        self._programs = reconfigured(self._programs, **{"sample": 0} | scoring)
         self.model = model
         self._given: dict[str, Any] = {
             "namespace": f"t{uuid.uuid4().hex[:12]}",

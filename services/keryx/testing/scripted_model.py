@@ -32,13 +32,14 @@ class ScriptedModel:
         plans: Iterable[Reply | str] = (),
         actions: Iterable[Reply | str] = (),
         verdicts: Iterable[Reply | str] = (),
+        grades: Iterable[Reply | str] = (),
         models: Sequence[str] = ("scripted",),
         context: int | None = None,
     ) -> None:
         self.requests: list[Request] = []
         self._script = script or self._next_listed
         self._lists = {"plan": iter(plans), "action": iter(actions), "verdict": iter(verdicts)}
-        self._lists["output"] = self._lists["action"]
+        self._lists |= {"output": self._lists["action"], "score": iter(grades)}
         self._models = models
         self._context = context
         self._lock = threading.Lock()

@@ -18,7 +18,7 @@ class Request:
 
     @property
     def purpose(self) -> str:
-        """`plan`, `action`, `output`, `verdict`, `summary`, `memory` or `skill`.
+        """`plan`, `action`, `output`, `verdict`, `summary`, `memory`, `skill` or `score`.
 
         A request from outside keryx is an `action`.
         """
@@ -83,6 +83,13 @@ def call(tool: str, /, **arguments: Any) -> Reply:
 
 def verdict(score: float, feedback: str = "") -> Reply:
     return Reply(json.dumps({"feedback": feedback, "score": score}))
+
+
+def grade(plan_coherence: float, factual_grounding: float, reason: str = "") -> Reply:
+    """The reply of the judge that scores a finished run."""
+    reasons = dict.fromkeys(("plan_reason", "facts_reason"), reason)
+    marks = {"plan_coherence": plan_coherence, "factual_grounding": factual_grounding}
+    return Reply(json.dumps(reasons | marks))
 
 
 def http_error(status: int, message: str = "Failed.", *, retry_after: float | None = None) -> Reply:

@@ -78,7 +78,12 @@ SELECT * FROM jsonb_to_recordset(%(offers)s::jsonb)
     AS o(target text, entry_role text, roles text[], max_active int, share float8)
 ORDER BY target COLLATE "C"
 ON CONFLICT (target) DO UPDATE SET entry_role = excluded.entry_role, roles = excluded.roles,
-    max_active = excluded.max_active, share = excluded.share, withdrawn_at = NULL;
+    share = excluded.share, withdrawn_at = NULL,
+    -- With no places, a worker leaves the jobs to others, and must not stop those that are there.
+    max_active = CASE WHEN excluded.max_active = 0 AND EXISTS (
+        SELECT FROM {schema}.workers
+        WHERE id <> %(worker)s AND offers.target = ANY (targets) AND beat_at + lease > now()
+    ) THEN offers.max_active ELSE excluded.max_active END;
 
 -- name: accept_jobs
 SELECT * FROM {schema}.accept_jobs(%(jobs)s::jsonb, NULL);

@@ -17,7 +17,9 @@ WHERE NOT has_function_privilege(p.oid, 'EXECUTE')
 ORDER BY 2, 1, 3;
 
 -- name: count_jobs_by_target
-SELECT target, count(*) FROM {schema}.jobs WHERE status = 'queued' OR status = 'running'
+-- Scoring may be left queued, as `keryx run` leaves it.
+SELECT target, count(*) FROM {schema}.jobs
+WHERE status = 'queued' AND target NOT LIKE 'score:%%' OR status = 'running'
 GROUP BY target ORDER BY target;
 
 -- name: count_steps_by_target

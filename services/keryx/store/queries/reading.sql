@@ -36,7 +36,8 @@ SELECT id, lines FROM {schema}.events WHERE job_id = %(job)s AND id > %(after)s
 ORDER BY id LIMIT %(most)s;
 
 -- name: read_children
-SELECT id FROM {schema}.jobs WHERE parent_id = %(job)s ORDER BY arrival;
+SELECT id FROM {schema}.jobs WHERE parent_id = %(job)s AND target NOT LIKE 'score:%%'
+ORDER BY arrival;
 
 -- name: count_chunks
 SELECT chunks FROM {schema}.jobs WHERE id = %(job)s;
@@ -69,7 +70,7 @@ SELECT role, count(*) FROM {schema}.steps
 WHERE state = 'ready' OR state = 'suspect' OR state = 'running' GROUP BY role
 UNION ALL
 SELECT 'keeper', (SELECT count(*) FROM {schema}.outbox)
-    + (SELECT count(*) FROM {schema}.jobs WHERE status = 'queued')
+    + (SELECT count(*) FROM {schema}.jobs WHERE status = 'queued' AND target NOT LIKE 'score:%%')
     + (SELECT count(*) FROM {schema}.steps WHERE state = 'scheduled' AND due_at <= now());
 
 -- name: count_unpublished

@@ -21,3 +21,19 @@ ORDER BY scored_at DESC LIMIT %(most)s;
 SELECT DISTINCT parent_id FROM {schema}.jobs
 WHERE parent_id = ANY (%(jobs)s::text[]) AND is_follow_up AND ended_at IS NULL
     AND target LIKE 'score:%%';
+
+-- name: read_ending
+SELECT sequence, request, {schema}.result_of(j), false FROM {schema}.jobs j
+WHERE id = %(job)s AND status IN ('completed', 'failed');
+
+-- name: read_turns
+SELECT request, {schema}.result_of(earlier) FROM {schema}.jobs earlier WHERE id IN (
+    SELECT e.id FROM {schema}.jobs j JOIN {schema}.jobs e USING (target, thread)
+    WHERE j.id = %(job)s AND e.status = 'completed' AND e.ended_at < j.ended_at
+    ORDER BY e.ended_at DESC LIMIT %(most)s)
+ORDER BY ended_at DESC;
+
+-- name: read_writes
+SELECT seq, writes FROM {schema}.steps
+WHERE job_id = %(job)s AND seq > %(after)s AND state = 'done' AND writes IS NOT NULL
+ORDER BY seq LIMIT %(most)s;

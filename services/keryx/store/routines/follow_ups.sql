@@ -22,6 +22,8 @@ LANGUAGE plpgsql {settings} AS $$
 DECLARE
     purpose text := split_part(_target, ':', 1);
     new_id text := purpose || '-' || gen_random_uuid();
+    -- The judge reads a run of any length, up to a limit of its own.
+    scale bigint := CASE purpose WHEN 'score' THEN 10000 ELSE 1 END;
 BEGIN
     INSERT INTO job_ids VALUES (new_id, 'follow-up');
     -- It has no span of its own, so its steps appear beneath its subject's.
@@ -30,5 +32,5 @@ BEGIN
     VALUES (new_id, _target, j.id, true, 2, 'queued', json_build_object(
             'id', new_id, 'graph', purpose, 'input', json_build_object('job', j.id),
             'priority', 'low'),
-        '{}', j.traceparent, 100, 500000 + j.input_tokens + j.output_tokens);
+        '{}', j.traceparent, 100 * scale, 500000 * scale);
 END $$;
