@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
-from benchmarks.chaos.checker import Findings, check
+from benchmarks.chaos.checker import Findings, check, wrong_scores
 from benchmarks.chaos.mutations import MUTATIONS
 from benchmarks.chaos.run import History, carry
 from benchmarks.chaos.schedule import FAULTS_IN_A_ROUND, plan_faults
@@ -32,6 +32,7 @@ def main() -> Iterator[str]:
     with scratch_folder(options.keep) as folder:
         history = carry(jobs, faults, seconds, options.without, folder)
     findings = check(jobs, history.results, history.ledger)
+    findings.wrong_scores = wrong_scores(jobs, history.scores, history.scorings)
 
     mutation = f", without the {options.without}" if options.without else ""
     print(f"Seed {options.seed}, on Apache Kafka{mutation}: {history.seconds:.0f} s")
@@ -88,6 +89,7 @@ def _print_history(jobs: Sequence[PlannedJob], history: History) -> None:
         "jobs": _itemised(Counter(job.kind for job in jobs)),
         "steps committed": f"{history.steps:,}",
         "effects": f"{sum(entry['what'] == 'effect' for entry in history.ledger):,}",
+        "runs scored": f"{len(history.scores):,}",
         "faults": _itemised(Counter(strike.kind for strike in history.strikes)),
         "messages duplicated": f"{history.copies:,}",
         "steps rescued": f"{history.rescues:,}",

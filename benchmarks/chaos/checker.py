@@ -1,7 +1,7 @@
-"""Judges a run from the results topic and the ledger. It knows nothing of the faults."""
+"""Judges a run from the results topic, the ledger and the scores. It knows nothing of the faults."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,7 @@ class Findings:
     effects_repeated: dict[str, str] = field(default_factory=dict)
     effects_missing: dict[str, str] = field(default_factory=dict)
     results_in_conflict: dict[str, str] = field(default_factory=dict)
+    wrong_scores: dict[str, str] = field(default_factory=dict)
 
     @property
     def are_clean(self) -> bool:
@@ -33,6 +34,23 @@ def check(jobs: Sequence[PlannedJob], results: Iterable[Json], ledger: Iterable[
     for job in jobs:
         _check_job(job, results_of[job.id], entries_of[job.id], findings)
     return findings
+
+
+def wrong_scores(
+    jobs: Sequence[PlannedJob],
+    scores: Mapping[str, float | None],
+    scorings: Iterable[tuple[str, str]],
+) -> dict[str, str]:
+    """Each agent job is scored once, and no fault may cost it a mark. No other job is scored."""
+    statuses = defaultdict(list)
+    for id, status in scorings:
+        statuses[id].append(status)
+    return {
+        job.id: f"scored {scores.get(job.id)}, by follow-ups that are {statuses[job.id]}"
+        for job in jobs
+        if (scores.get(job.id), statuses[job.id])
+        != ((1, ["completed"]) if job.kind == "agent" else (None, []))
+    }
 
 
 def _check_job(job: PlannedJob, results: list[Json], entries: list[Json], found: Findings) -> None:

@@ -1,5 +1,6 @@
 """One run: start everything, send the jobs through the faults, and gather what happened."""
 
+import math
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
@@ -38,14 +39,18 @@ _TALLY = """SELECT
 _UNKNOWN_OUTCOMES = """SELECT CASE WHEN closed_at IS NULL THEN 'left open'
     ELSE coalesce('answered ' || (answer ->> 'action'), 'settled by a late result') END, count(*)
     FROM waits WHERE reason = 'outcome_unknown' GROUP BY 1"""
+_SCORES = "SELECT job_id, overall FROM scores"
+_SCORINGS = "SELECT job_id, status FROM follow_ups WHERE purpose = 'score'"
 
 
 @dataclass
 class History:
-    """The checker reads the first two. The rest shows how hard the run was."""
+    """The checker reads the first four. The rest shows how hard the run was."""
 
     results: list[dict[str, Any]]
     ledger: list[dict[str, Any]]
+    scores: dict[str, float | None]
+    scorings: list[tuple[str, str]]  # each follow-up's subject and status
     seconds: float
     strikes: list[Strike]
     copies: int
@@ -70,6 +75,7 @@ def carry(
         running = stack.enter_context(servers("apache", folder))
         model = stack.enter_context(ScriptedModel(follow_the_stages))
         settings = {"lease_seconds": LEASE_SECONDS, "model_url": model.url, "partitions": 6}
+        settings["score_sample"] = 1
         fleet = stack.enter_context(
             Fleet(running, folder, "chaos", "benchmarks.chaos.app:app", **settings)
         )
@@ -94,6 +100,7 @@ def carry(
         sender.flush()
         _let_finish(driver, nemesis)
         took = time.monotonic() - began
+        _let_scoring_finish(fleet)
         time.sleep(LEASE_SECONDS)  # for stragglers to show, and for heartbeats to bring the counts
 
         with Reader(running.kafka, fleet.topic("results")) as afresh:
@@ -101,6 +108,8 @@ def carry(
         return History(
             results,
             list(LedgerReader(fleet.ledger).new_entries()),
+            dict(fleet.sql(_SCORES)),
+            fleet.sql(_SCORINGS),
             took,
             nemesis.strikes,
             nemesis.copies,
@@ -144,6 +153,17 @@ def _let_finish(driver: Driver, nemesis: Nemesis) -> None:
         _tick(driver, nemesis)
         if driver.in_flight < left:
             deadline = time.monotonic() + _STALLED_SECONDS
+
+
+def _let_scoring_finish(fleet: Fleet) -> None:
+    fewest, deadline = math.inf, math.inf
+    while time.monotonic() < deadline:
+        left = sum(status in ("queued", "running") for _, status in fleet.sql(_SCORINGS))
+        if not left:
+            return
+        if left < fewest:
+            fewest, deadline = left, time.monotonic() + _STALLED_SECONDS
+        time.sleep(10 * _TICK_SECONDS)
 
 
 def _tick(driver: Driver, nemesis: Nemesis) -> None:

@@ -3,7 +3,7 @@
 import json
 
 from benchmarks.chaos.workload import has_effect, place_of
-from keryx.testing import Reply, Request, call, plan, say, verdict
+from keryx.testing import Reply, Request, call, grade, plan, say, verdict
 
 _THINKING_SECONDS = 0.2
 
@@ -17,6 +17,8 @@ def _reply_to(request: Request) -> Reply:
         return plan("Go through the stages")
     if request.purpose == "verdict":
         return verdict(1, "As scripted.")
+    if request.purpose == "score":
+        return grade(1, 1, "As scripted.")
     saw = request.tool_results
     passed = {place_of(link) for link in saw}
     for stage in json.loads(request.objective):

@@ -55,6 +55,11 @@ def exemplar(traceparent: str) -> dict[str, str] | None:
     return {"trace_id": traceparent[3:35]} if int(traceparent[-2:], 16) & 1 else None
 
 
+def count_letter(kind: str) -> None:
+    if kind in FAILURE_LETTERS:
+        dead_letters.labels(kind).inc()
+
+
 def count_score(target: str, outcome: str, values: Mapping[str, float]) -> None:
     scored_runs.labels(target, outcome).inc()
     for dimension, value in values.items():

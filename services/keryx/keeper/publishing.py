@@ -38,8 +38,7 @@ async def publish(database: Database, bus: Bus, kind: OutboxKind) -> bool:
         if row.trace and row.trace["ended"]:
             note_ending(row, row.trace)
         elif kind == "letter" and row.body:
-            if (sort := json.loads(row.body)["kind"]) in metrics.FAILURE_LETTERS:
-                metrics.dead_letters.labels(sort).inc()
+            metrics.count_letter(json.loads(row.body)["kind"])
     return len({row.id for row in sent}) == _BATCH[kind] or _is_large(sent)
 
 

@@ -61,8 +61,11 @@ class Scoring(Program):
         self.offer = self.offer.model_copy(update={"share": settings.sample})
 
     async def _score(self, state: State) -> State:
+        step = current_step()
+        # The judge's prompts would be a second copy of the run, and could outlive it.
+        step.settings = step.settings.model_copy(update={"record_prompts": False})
         with turns().slot():
-            subject = await read_subject(current_step().rows, state["job"])
+            subject = await read_subject(step.rows, state["job"])
             sequence = subject and subject.ending.sequence
             if subject is None or state.get("sequence", sequence) != sequence:
                 return {"reading": None}  # if it was retried, its next end is scored

@@ -11,7 +11,7 @@ from keryx.learning.evidence import line
 from keryx.learning.record import Record, inert, part_at, prompt
 from keryx.learning.settings import ScoreSettings
 from keryx.models import ask_for, context_of
-from keryx.models.server import RefusalError, server_for
+from keryx.models.server import server_for
 from keryx.runtime import StepError, current_step
 
 PURPOSE = "score"
@@ -80,15 +80,14 @@ async def chosen_model(*preferred: str | None) -> str:
 async def is_embedded(model: str) -> bool:
     """Whether the embedded server answers to this name, as it or the gateway says."""
     server = server_for(current_step().settings)
-    if entry := await server.listed(model):
-        return entry.get("embedded") is True
     try:
-        entries = await server.models()
-    except RefusalError as error:
+        entry = await server.listed(model)
+        entries = [entry] if entry else await server.models()  # the embedded one takes any name
+    except StepError as error:
         if error.retryable:
             raise
-        return False
-    return any(entry.get("embedded") is True for entry in entries)  # it takes any name
+        return False  # both of those do list their models
+    return any(entry.get("embedded") is True for entry in entries)
 
 
 async def read_on(record: Record, reading: Reading, model: str) -> Reading:
