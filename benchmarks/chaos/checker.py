@@ -1,4 +1,4 @@
-"""Judges a run from the results topic, the ledger and the scores. It knows nothing of the faults."""
+"""Judges a run from the results topic, the ledger and the scores, knowing nothing of the faults."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence

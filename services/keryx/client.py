@@ -238,6 +238,17 @@ class Client:
         """None until the job has been scored, which comes after its result."""
         return await scores.of_job(await self._ready(), id)
 
+    async def wait_for_score(self, id: str, timeout: float | None = None) -> Score:
+        """Of a job that has ended, once none of its scoring is queued or running."""
+        database = await self._ready()
+        async with asyncio.timeout(timeout):
+            while await scores.is_under_way(database, id):
+                await asyncio.sleep(_SLOWEST_POLL / 4)
+        if (score := await self.score(id)) is None:
+            status = (await self.job(id)).status
+            raise RefusedError(f"Job {id} is {status}, and is not scored or queued for scoring.")
+        return score
+
     async def scores(
         self, *, agent: str | None = None, harvested: bool | None = None, limit: int = 50
     ) -> list[Score]:

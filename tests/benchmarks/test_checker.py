@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from benchmarks.chaos.checker import check
+from benchmarks.chaos.checker import check, wrong_scores
 from benchmarks.chaos.workload import AGENT, CHAIN, PlannedJob, fan, has_effect
 from benchmarks.harness.ledger import LedgerReader
 
@@ -147,3 +147,12 @@ def test_the_ledger_is_read_past_a_line_cut_short_and_never_in_halves(tmp_path):
     with path.open("a") as file:
         file.write(": 3}\n")
     assert list(reader.new_entries()) == [{"n": 3}]
+
+
+def test_each_agent_job_must_have_one_perfect_score_and_no_other_job_any():
+    chain, _, agent = JOBS
+    once = [("j", "completed")]
+    assert not wrong_scores([agent], {"j": 1}, once) | wrong_scores([chain], {}, [])
+    for scores, scorings in (({}, []), ({"j": 0.9}, once), ({"j": 1}, once * 2)):
+        assert wrong_scores([agent], scores, scorings)
+    assert wrong_scores([chain], {"j": 1}, once)

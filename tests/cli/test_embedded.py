@@ -22,12 +22,14 @@ def small(**input):
 def test_run_needs_no_set_up_and_leaves_its_job_to_read(shell):
     with ScriptedModel(follow_the_objective) as model:
         sum = objective([("calculator", {"expression": "1234 * 5678 / 2"})])
+        del shell.env["KERYX_SCORE_SAMPLE"]
         done = shell.keryx("run", sum, "--id", "sum", KERYX_MODEL_URL=model.url)
     assert (done.returncode, done.stdout) == (0, "3503326\n"), done.stderr
     # The embedded model's name and its way with tools did not reach this server.
     assert {request.body["model"] for request in model.requests} == {"scripted"}
     assert any("tools" in request.body for request in model.requests)
     assert not is_running(shell.folder / ".keryx")
+    assert "score" not in {request.purpose for request in model.requests}  # that is left for dev
     # Only a job whose result was published may be deleted without force.
     assert only_line(shell.keryx("delete", "sum"), 0) == "Deleted job sum."
 

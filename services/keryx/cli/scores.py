@@ -20,8 +20,6 @@ Harvested = Annotated[
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decided. Default: your login.")]
 Note = Annotated[str | None, typer.Option(metavar="TEXT", help="Why.")]
 
-_LOOK_SECONDS = 0.25
-
 scores = typer.Typer(name="scores", rich_markup_mode=None)
 COMMANDS = [scores]
 
@@ -94,11 +92,7 @@ def redo(
 
 
 async def _redo(client: "Client", found: "Servers", ids: list[str], wait: bool) -> list["Score"]:
-    import asyncio
-
     from keryx.cli.crew import first_absence, how_to_start_workers, target_of
-    from keryx.store.database import Database
-    from keryx.store.scores import under_way
 
     before = [await client.score(id) for id in ids] if wait else []
     await client.request_scores(ids)
@@ -107,16 +101,11 @@ async def _redo(client: "Client", found: "Servers", ids: list[str], wait: bool) 
         say(f"{absence}. Scoring waits for {how_to_start_workers(found)}.")
     if not wait:
         return []
-    database = Database(found.settings)
-    try:
-        while await under_way(database, ids):
-            await asyncio.sleep(_LOOK_SECONDS)
-    finally:
-        await database.close()
     scored = []
     for id, old in zip(ids, before, strict=True):
-        if (new := await client.score(id)) is None or (old and old.scored_at == new.scored_at):
-            raise RefusedError(f"Job {id} was not scored. The view `follow_ups` may say why.")
+        new = await client.wait_for_score(id)
+        if old and old.scored_at == new.scored_at:
+            raise RefusedError(f"Job {id} was not scored again. The view `follow_ups` may say why.")
         scored.append(new)
     return scored
 

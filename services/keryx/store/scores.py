@@ -50,9 +50,8 @@ async def request(database: Database, ids: Sequence[str]) -> None:
         raise _refusal(job_id, problem)
 
 
-async def under_way(database: Database, ids: Sequence[str]) -> list[str]:
-    """Those of the jobs whose scoring is queued or running."""
-    return await database.column("find_live_scorings", jobs=list(ids))
+async def is_under_way(database: Database, job_id: str) -> bool:
+    return bool(await database.rows("find_live_scorings", job=job_id))
 
 
 def _refusal(job_id: str, verdict: str) -> KeryxError:

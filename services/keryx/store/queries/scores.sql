@@ -18,9 +18,8 @@ WHERE (%(job)s::text IS NULL OR job_id = %(job)s)
 ORDER BY scored_at DESC LIMIT %(most)s;
 
 -- name: find_live_scorings
-SELECT DISTINCT parent_id FROM {schema}.jobs
-WHERE parent_id = ANY (%(jobs)s::text[]) AND is_follow_up AND ended_at IS NULL
-    AND target LIKE 'score:%%';
+SELECT id FROM {schema}.jobs
+WHERE parent_id = %(job)s AND is_follow_up AND ended_at IS NULL AND target LIKE 'score:%%';
 
 -- name: read_ending
 SELECT sequence, request, {schema}.result_of(j), false FROM {schema}.jobs j
