@@ -32,7 +32,7 @@ def conversation(output):
     return events_of(messages, "s", "Error")
 
 
-async def rated(model, output="Oslo", **settings):
+async def rated(model, output="Oslo", /, **settings):
     with model:
         given = Settings(model_url=model.url, retry_seconds=0.01, connect_seconds=60, **settings)
         return await rate(conversation(output), given)
@@ -111,7 +111,7 @@ def test_the_weights_are_settings():
         ({"plan": 0.84}, True, {}, {}, "low_score"),
         ({"plan": 0.84}, None, {}, {"harvest_judged": 0.8}, "harvested"),
         ({}, False, {}, {}, "held_back"),
-        ({}, True, {"is_a_rerun": True}, {}, "held_back"),
+        ({}, True, {"is_an_experiment": True}, {}, "held_back"),
         ({}, None, {"judge_is_embedded": True}, {}, "held_back"),
         ({}, True, {"judge_is_embedded": True}, {}, "harvested"),
         ({}, None, {"judge_is_embedded": True}, {"trust_judge": True}, "harvested"),

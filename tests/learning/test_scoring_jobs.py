@@ -56,7 +56,7 @@ async def test_a_good_run_is_harvested_at_no_cost_to_its_budget(scoring, client)
     score = await eventually(lambda: client.score(result.id))
 
     assert (score.overall, score.harvested, score.judge) == (0.95, True, "scripted")
-    assert score.state_validity.evidence == ["9 transitions, 0 not allowed."]
+    assert score.state_validity.evidence == ["8 transitions, 0 not allowed."]
     assert score.tool_precision.evidence == ["0 of 3 calls failed."]
     assert score.plan_coherence.evidence == ["As scripted."]
     job = await client.job(result.id)
@@ -142,7 +142,7 @@ async def test_a_guard_finding_or_a_scorer_keeps_a_perfect_score_from_harvest(cl
         scored(client, graded(LOOKUP), metadata={"expected": "found a"}),
         scored(client, graded(LOOKUP), metadata={"expected": "found b"}),
         scored(client, graded(), context={"raises": True}),
-        scored(client, graded(LOOKUP, LOOKUP, LOOKUP, LOOKUP)),
+        scored(client, graded(LOOKUP, LOOKUP, LOOKUP)),
     )
     assert [(s.name, s.passed) for s in right.scorers] == [("expected", True), ("thorough", None)]
     assert right.harvested

@@ -110,7 +110,7 @@ class Scoring(Program):
             for scorer in self._scorers
         ]
         run = Circumstances(
-            ending.error is None, ending.is_a_rerun, judgement.by_embedded, subject.findings
+            ending.error is None, ending.is_an_experiment, judgement.by_embedded, subject.findings
         )
         verdict = verdict_on(rating, results, run, settings)
         outcome = "unscored" if rating.overall is None else verdict.outcome

@@ -9,7 +9,7 @@ from keryx.learning.settings import ScoreSettings
 
 class Circumstances(NamedTuple):
     has_completed: bool = True
-    is_a_rerun: bool = False
+    is_an_experiment: bool = False  # whoever made it looks at its score
     judge_is_embedded: bool = False
     findings: Sequence[str] = ()  # the guard's detectors that found something
 
@@ -33,8 +33,8 @@ def verdict_on(
     why_not += [f"It did not pass the scorer {s.name}." for s in scorers if s.passed is False]
     if run.findings:
         why_not.append(f"The guard had a finding: {', '.join(run.findings)}.")
-    if run.is_a_rerun:  # an experiment, whose score is looked at by whoever made it
-        return Verdict([*why_not, "It is a fork or a replay."], [])
+    if run.is_an_experiment:
+        return Verdict([*why_not, "It is a fork, a replay or a case of an evaluation."], [])
     is_trusted = not run.judge_is_embedded if settings.trust_judge is None else settings.trust_judge
     if not is_trusted and not any(result.passed for result in scorers):
         who = "The embedded model's" if run.judge_is_embedded else "The judge's"

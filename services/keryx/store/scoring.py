@@ -17,16 +17,16 @@ class Ending(NamedTuple):
     request: dict[str, Any]
     output: Any
     error: dict[str, str] | None
-    is_a_rerun: bool
+    is_an_experiment: bool
     turns: list[tuple[str, Any]]  # its thread's last objectives and answers
 
 
 async def ending(rows: Rows, job_id: str) -> Ending | None:
     """None unless the job has completed or failed."""
-    for sequence, request, result, is_a_rerun in await rows("read_ending", job=job_id):
+    for sequence, request, result, is_trial in await rows("read_ending", job=job_id):
         earlier = await rows("read_turns", job=job_id, most=_TURNS) if request.get("thread") else []
         turns = [(asked["objective"], told["output"]) for asked, told in reversed(earlier)]
-        return Ending(sequence, request, result["output"], result["error"], is_a_rerun, turns)
+        return Ending(sequence, request, result["output"], result["error"], is_trial, turns)
     return None
 
 

@@ -22,7 +22,7 @@ SELECT id FROM {schema}.jobs
 WHERE parent_id = %(job)s AND is_follow_up AND ended_at IS NULL AND target LIKE 'score:%%';
 
 -- name: read_ending
-SELECT sequence, request, {schema}.result_of(j), false FROM {schema}.jobs j
+SELECT sequence, request, {schema}.result_of(j), {schema}.is_evaluation(j) FROM {schema}.jobs j
 WHERE id = %(job)s AND status IN ('completed', 'failed');
 
 -- name: read_turns
