@@ -46,8 +46,10 @@ class StandIn:
             raise unknown_target(target, programs.keys() | also_known, advice)
         if any(name.startswith("score:") for name in programs):
             from keryx.learning.follow_up import reconfigured
+            from keryx.learning.settings import ScoreSettings
 
-            programs = reconfigured(programs, is_held=True)  # scoring would slow this job down
+            # Scoring would compete with this job for the model, and be cut short after it.
+            programs = reconfigured(programs, ScoreSettings.load(), is_held=True)
         self._programs = programs
 
     def provide_model(self) -> None:

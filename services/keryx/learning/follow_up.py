@@ -125,10 +125,9 @@ class Scoring(Program):
 
 
 def reconfigured(
-    programs: Mapping[str, Program], *, is_held: bool = False, **overrides: Any
+    programs: Mapping[str, Program], settings: ScoreSettings, *, is_held: bool = False
 ) -> dict[str, Program]:
     """The programs, with those that score made anew."""
-    settings = ScoreSettings.load(**overrides)
     return {
         target: Scoring(one._profile, one._scorers, settings, is_held)
         if isinstance(one, Scoring)
@@ -149,5 +148,7 @@ async def _any_reply_was_embedded(events: Sequence[Mapping[str, Any]], model: st
 
 
 def _values(rating: Rating) -> dict[str, float]:
-    found = {name: one.value for name in DIMENSIONS if (one := getattr(rating, name))}
+    found: dict[str, float] = {
+        name: one.value for name in DIMENSIONS if (one := getattr(rating, name))
+    }
     return found if rating.overall is None else {"overall": rating.overall} | found

@@ -41,7 +41,7 @@ class RunningApp:
         if unknown := settings.keys() - Settings.model_fields.keys():
             raise UsageError(f"There is no setting {min(unknown)!r}.")
         # Off unless asked for: a test's script does not expect the judge.
-        self._programs = reconfigured(self._programs, **{"sample": 0} | scoring)
+        self._programs = reconfigured(self._programs, ScoreSettings.load(**{"sample": 0} | scoring))
         self.model = model
         self._given: dict[str, Any] = {
             "namespace": f"t{uuid.uuid4().hex[:12]}",
