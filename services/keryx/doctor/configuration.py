@@ -7,6 +7,7 @@ from keryx.contracts.errors import KeryxError, did_you_mean
 from keryx.doctor.findings import Finding, listed, ok, problem
 from keryx.embeddings.settings import EmbeddingSettings
 from keryx.gateway.config import GatewaySettings
+from keryx.learning.settings import ScoreSettings
 from keryx.memory.settings import MemorySettings
 from keryx.monitor.settings import MonitorSettings
 from keryx.settings import Settings
@@ -19,7 +20,7 @@ _READ_ELSEWHERE = (
     "EMBEDDED_THREADS",
     "FAULT",
 )
-_FEATURES = (EmbeddingSettings, MemorySettings, MonitorSettings)
+_FEATURES = (EmbeddingSettings, MemorySettings, MonitorSettings, ScoreSettings)
 
 
 def known_variables() -> list[str]:
