@@ -227,15 +227,18 @@ def test_the_nightly_pipeline_trains_on_new_harvest_but_never_on_the_suite(clust
 
 async def test_with_no_gateway_workers_follow_a_promotion_themselves(servers, tmp_path):
     with cluster_on(Vllm(base=2), servers, tmp_path, model="", score_sample=0, app="") as direct:
+        suite = write_suite(tmp_path / "suite.jsonl", *range(2, 8))
+        # There is no worker yet, so the command serves the jobs and their scoring itself.
+        decision = promote(direct, tmp_path, 8, "--suite", suite, "--app", "tests.evaluation.app")
+        assert decision["evaluation"]["runs"][1]["scores"]["overall"] == {"mean": 0.98, "runs": 6}
+        name = decision["adapter"]
         direct.start()
-        direct.suite = write_suite(tmp_path / "suite.jsonl", *range(2, 8))
         async with direct.client() as client:
 
             async def is_answered_by(name):
                 return (await client.run("Double 1")).output == f"{name} says 2"
 
-            name = promote(direct, tmp_path, 8)["adapter"]
-            await eventually(lambda: is_answered_by(name))
+            assert await is_answered_by(name)
             direct.model.restart()
             assert await is_answered_by(name)
             assert direct.keryx("adapters", "rollback").returncode == 0

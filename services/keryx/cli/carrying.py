@@ -84,7 +84,7 @@ class Carrier:
         offered = {offer.target for offer in crew.offers} | crew.targets
         for target in targets:
             if target not in crew.targets and self._may_serve:
-                stand_in.load(target, crew.targets)
+                stand_in.load(target, crew.targets, scores=self._terms.with_scores)
             elif crew.targets and target not in offered:
                 raise unknown_target(target, offered)
             elif absence := crew.absence(target):

@@ -36,7 +36,7 @@ class StandIn:
     def is_prepared(self) -> bool:
         return self._programs is not None
 
-    def load(self, target: str, also_known: set[str]) -> None:
+    def load(self, target: str, also_known: set[str], *, scores: bool = False) -> None:
         """Blocks, and needs a thread with no event loop: an app may start one as it loads."""
         from keryx.app import load_programs
 
@@ -44,7 +44,7 @@ class StandIn:
         if target not in programs:
             advice = "" if self._app else "Name your app with --app."
             raise unknown_target(target, programs.keys() | also_known, advice)
-        if any(name.startswith("score:") for name in programs):
+        if not scores and any(name.startswith("score:") for name in programs):
             from keryx.learning.follow_up import reconfigured
             from keryx.learning.settings import ScoreSettings
 
