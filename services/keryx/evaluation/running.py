@@ -140,19 +140,18 @@ class Evaluation:
 
     async def _await_scores(self) -> str:
         """Returns why a job that could be scored may have no score."""
-        left, patience = self._scorable, self._terms.timeout
-        self._tell(f"Scoring {len(left):,} of the runs.")
+        ids, patience = self._scorable, self._terms.timeout
+        self._tell(f"Scoring {len(ids):,} of the runs.")
         try:
-            await self._client.request_scores(left)
+            await self._client.request_scores(ids)
         except (RefusedError, NotFoundError) as error:
             return str(error)
-        deadline = time.monotonic() + patience
-        while still := await scores.under_way(self._database, left):
-            if len(still) < len(left):
-                left, deadline = still, time.monotonic() + patience
-            elif time.monotonic() > deadline:
-                return f"No score came for {patience:g} s."
-            await asyncio.sleep(_POLL_SECONDS + len(left) / 1000)
+        for id in ids:
+            deadline = time.monotonic() + patience
+            while await scores.is_under_way(self._database, id):
+                if time.monotonic() > deadline:
+                    return f"No score came for {patience:g} s."
+                await asyncio.sleep(_POLL_SECONDS)
         return "Its scoring failed."
 
     async def _scored(self, outcome: Outcome, why_not: str) -> Outcome:
