@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -17,13 +16,12 @@ from keryx.contracts.scores import DIMENSIONS, Score
 from keryx.evaluation.report import Outcome, Run
 from keryx.evaluation.suite import Case
 from keryx.redaction import redact
-from keryx.store import ledger, scores
+from keryx.store import ledger
 from keryx.store.database import Database
 
 _LONGEST_ANSWER = 2000  # characters, in a report
 _BACKSTOP_SECONDS = 60  # past its timeout, a job whose command was killed ends by itself
 _CANCELLING_SECONDS = 10
-_POLL_SECONDS = 0.1
 
 
 class Contender(NamedTuple):
@@ -144,14 +142,13 @@ class Evaluation:
         self._tell(f"Scoring {len(ids):,} of the runs.")
         try:
             await self._client.request_scores(ids)
+            for id in ids:
+                with suppress(RefusedError):
+                    await self._client.wait_for_score(id, patience)
         except (RefusedError, NotFoundError) as error:
             return str(error)
-        for id in ids:
-            deadline = time.monotonic() + patience
-            while await scores.is_under_way(self._database, id):
-                if time.monotonic() > deadline:
-                    return f"No score came for {patience:g} s."
-                await asyncio.sleep(_POLL_SECONDS)
+        except TimeoutError:
+            return f"No score came for {patience:g} s."
         return "Its scoring failed."
 
     async def _scored(self, outcome: Outcome, why_not: str) -> Outcome:
