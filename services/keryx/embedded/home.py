@@ -10,6 +10,7 @@ class Home:
         self.path = Path(path).expanduser().absolute()
         self.env = self.path / "env"
         self.postgres = self.path / "postgres"
+        self.loras = self.path / "loras"
         self.logs = self.path / "logs"
         self.run = self.path / "run"
         # Taken in turn, to join, to leave, or to decide that the stack should stop.

@@ -67,7 +67,7 @@ def attach(home: Path) -> Iterator[Stack]:
             "This installation leaves the embedded stack out. "
             "Set KERYX_KAFKA, KERYX_DATABASE_URL and KERYX_MODEL_URL."
         )
-    ModelSource.configured()  # A wrong setting is reported before anything starts.
+    source = ModelSource.configured()  # A wrong setting is reported before anything starts.
     paths = Home(home)
     with ExitStack() as cleanup:
         try:
@@ -81,7 +81,13 @@ def attach(home: Path) -> Iterator[Stack]:
                 f"The embedded stack cannot use {paths.path}: {error.strerror}. "
                 "Set KERYX_HOME to a folder of your own."
             ) from error
-        yield Stack(paths, addresses)
+        stack = Stack(paths, addresses)
+        if source.adapter and stack.variables["KERYX_MODEL"] != source.default_name:
+            raise UsageError(
+                f"KERYX_EMBEDDED_ADAPTER: the stack in {paths.path} was started without this "
+                "adapter. Stop it first, or set another KERYX_HOME."
+            )
+        yield stack
 
 
 def is_running(home: Path) -> bool:

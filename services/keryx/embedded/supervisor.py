@@ -17,6 +17,7 @@ from keryx.embedded import processes
 from keryx.embedded.broker import Broker
 from keryx.embedded.files import is_locked, try_lock, write_held, write_private
 from keryx.embedded.home import Home
+from keryx.embedded.model.adapters import Adapters
 from keryx.embedded.model.front_door import FrontDoor
 from keryx.embedded.model.on_demand import ModelOnDemand
 from keryx.embedded.model.source import CONTEXT_TOKENS, ModelSource
@@ -33,10 +34,11 @@ async def supervise(home: Home) -> None:
     with ExitStack() as servers:
         try:
             model = ModelOnDemand(ModelSource.configured(), secrets.token_hex(24), home)
+            models = Adapters(model, home)
             postgres = servers.enter_context(Postgres(home.postgres))
             broker = servers.enter_context(Broker(log=home.log("broker")))
-            servers.callback(model.stop)
-            variables = _variables(postgres, broker, model, await FrontDoor(model).open())
+            servers.callback(models.stop)
+            variables = _variables(postgres, broker, model, await FrontDoor(models).open())
             servers.enter_context(write_held(home.addresses, json.dumps(variables)))
             while not _everyone_left(home):
                 if signalled.is_set():
@@ -59,7 +61,7 @@ def _variables(
         "KERYX_DATABASE_URL": postgres.url,
         "KERYX_MODEL_URL": model_url,
         "KERYX_MODEL_KEY": model.key,
-        "KERYX_MODEL": model.source.name,
+        "KERYX_MODEL": model.source.default_name,
         "KERYX_MODEL_TOOLS": "text",
         "KERYX_MODEL_CONCURRENCY": str(Tuning.configured().slots),
         "KERYX_MODEL_MAX_TOKENS": "512",

@@ -38,7 +38,7 @@ def convert(files: Mapping[str, Path], target: Path, advance: Callable[[int], No
     _describe_tokenizer(writer, config, files)
     try:
         with files["model.safetensors"].open("rb") as weights:
-            tensors = _list_tensors(weights)
+            tensors = list_tensors(weights)
             for tensor in tensors:
                 name = names.get_name(tensor.name, try_suffixes=(".weight",))
                 if name is None or tensor.dtype not in _STORED_AS:
@@ -101,7 +101,7 @@ def _describe_tokenizer(
         writer.add_chat_template(template)
 
 
-def _list_tensors(weights: BinaryIO) -> list[_Tensor]:
+def list_tensors(weights: BinaryIO) -> list[_Tensor]:
     header_size = int.from_bytes(weights.read(8), "little")
     header = json.loads(weights.read(min(header_size, 2**24)))
     header.pop("__metadata__", None)
@@ -123,21 +123,25 @@ def _declare(writer: gguf.GGUFWriter, name: str, shape: tuple[int, ...]) -> None
 def _converted(weights: BinaryIO, tensor: _Tensor, head_size: int) -> NDArray[Any]:
     weights.seek(tensor.offset)
     if len(tensor.shape) == 1:
-        return _read_floats(weights, tensor.dtype, tensor.shape[0])
+        return read_floats(weights, tensor.dtype, tensor.shape[0])
     height, width = tensor.shape
     packed = np.empty(gguf.quant_shape_to_byte_shape(tensor.shape, _Q8_0), np.uint8)
     batch = head_size * _HEADS_AT_ONCE
     for first in range(0, height, batch):
         count = min(batch, height - first)
-        rows = _read_floats(weights, tensor.dtype, count * width)
+        rows = read_floats(weights, tensor.dtype, count * width).reshape(count, width)
         if tensor.name.endswith(("q_proj.weight", "k_proj.weight")):
-            # Transformers rotates the two halves of a head; llama.cpp rotates adjacent pairs.
-            rows = rows.reshape(-1, 2, head_size // 2, width).swapaxes(1, 2)
-        packed[first : first + count] = gguf.quantize(rows.reshape(count, width), _Q8_0)
+            rows = in_rotary_pairs(rows, head_size)
+        packed[first : first + count] = gguf.quantize(rows, _Q8_0)
     return packed
 
 
-def _read_floats(weights: BinaryIO, dtype: str, count: int) -> NDArray[np.float32]:
+def in_rotary_pairs(rows: NDArray[np.float32], head_size: int) -> NDArray[np.float32]:
+    """Transformers rotates the two halves of a head; llama.cpp rotates adjacent pairs."""
+    return rows.reshape(-1, 2, head_size // 2, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape)
+
+
+def read_floats(weights: BinaryIO, dtype: str, count: int) -> NDArray[np.float32]:
     stored = np.dtype(_STORED_AS[dtype])
     values = np.frombuffer(weights.read(count * stored.itemsize), stored, count)
     if dtype == "BF16":  # The upper half of a float32.

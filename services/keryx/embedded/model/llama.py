@@ -1,4 +1,4 @@
-"""llama.cpp's server, as a process: `python -m keryx.embedded.model.llama GGUF NAME`.
+"""llama.cpp's server, as a process: `python -m keryx.embedded.model.llama GGUF NAME [LORA]`.
 
 It takes its API key from KERYX_MODEL_KEY, and prints its address once the model is loaded.
 """
@@ -21,9 +21,11 @@ _PROMPT_CACHE_MIB = 2048
 _MOST_THREADS = 8  # Beyond this, memory bandwidth is the limit.
 
 
-def serve(gguf: str, name: str, key: str) -> None:
+def serve(key: str, gguf: str, name: str, lora: str | None = None) -> None:
     params = xllamacpp.CommonParams()
     params.model.path = gguf
+    if lora:
+        params.lora_adapters = [xllamacpp.CommonAdapterLoraInfo(lora, 1.0)]
     params.model_alias = {name}
     params.hostnames = ["127.0.0.1"]
     params.port = 0
@@ -66,4 +68,4 @@ def _usable_cores() -> int:
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1], sys.argv[2], os.environ["KERYX_MODEL_KEY"])
+    serve(os.environ["KERYX_MODEL_KEY"], *sys.argv[1:])

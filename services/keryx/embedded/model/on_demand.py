@@ -4,6 +4,8 @@ import asyncio
 import os
 import subprocess
 import time
+from dataclasses import replace
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from keryx.contracts.errors import KeryxError
@@ -25,10 +27,11 @@ class StillPreparingError(KeryxError):
 
 
 class ModelOnDemand:
-    def __init__(self, source: ModelSource, key: str, home: Home) -> None:
+    def __init__(self, source: ModelSource, key: str, home: Home, lora: Path | None = None) -> None:
         self.source = source
         self.key = key
         self._home = home
+        self._lora = [str(lora)] if lora else []
         self._log = home.log("model")
         self._process: processes.Process | None = None
         self._fetching: asyncio.Task[None] | None = None
@@ -36,10 +39,19 @@ class ModelOnDemand:
         self._failure = ""
         self._failed_at = 0.0
 
-    async def port(self) -> int:
-        """llama.cpp's port. Waits while it loads, but not for a download."""
+    def adapted(self, name: str, lora: Path) -> "ModelOnDemand":
+        """Another server of the same file, with a GGUF LoRA applied."""
+        return ModelOnDemand(replace(self.source, name=name), self.key, self._home, lora)
+
+    async def wait_for_file(self) -> None:
+        """Sets off its download if need be, and raises StillPreparingError meanwhile."""
         if not self.source.is_ready or (self._fetching and not self._fetching.done()):
             await self._ask_for_file()
+            self._raise_recent_failure()
+
+    async def port(self) -> int:
+        """llama.cpp's port. Waits while it loads, but not for a download."""
+        await self.wait_for_file()
         self._raise_recent_failure()
         if self._loading is None or (self._loading.done() and not self._is_alive()):
             self._loading = asyncio.create_task(self._load())
@@ -69,11 +81,12 @@ class ModelOnDemand:
             self._fail(complaint or str(processes.failure(what, self._log)))
 
     async def _load(self) -> int:
-        address = await self._run("llama", str(self.source.gguf), self.source.name)
+        address = await self._run("llama", str(self.source.gguf), self.source.name, *self._lora)
         if port := urlsplit(address).port:
             return port
         self.stop()
-        self._fail(f"llama.cpp could not load {self.source.gguf}. See {self._log}.")
+        files = " with ".join([str(self.source.gguf), *self._lora])
+        self._fail(f"llama.cpp could not load {files}. See {self._log}.")
         raise KeryxError(self._failure)
 
     async def _run(self, module: str, *arguments: str) -> str:
