@@ -13,7 +13,7 @@ WIDTH, HEADS, VOCABULARY = 64, 2, 49152
 QUERY = np.random.default_rng(0).standard_normal((WIDTH, WIDTH)).astype("<f4")
 
 
-def _safetensors(tensors):
+def safetensors(tensors):
     header, offset = {}, 0
     for name, tensor in tensors.items():
         span = [offset, offset + tensor.nbytes]
@@ -47,7 +47,7 @@ def model_files():
         "config.json": json.dumps(config).encode(),
         "tokenizer.json": json.dumps(tokenizer).encode(),
         "tokenizer_config.json": b"{}",
-        "model.safetensors": _safetensors(tensors),
+        "model.safetensors": safetensors(tensors),
     }
 
 

@@ -87,7 +87,7 @@ def summed_loss(model: Any, input_ids: Any, labels: Any) -> Any:
     """
     targets = labels[0, 1:]
     positions = (targets != IGNORED).nonzero().flatten()
-    with torch.autocast(DEVICE, torch.bfloat16, enabled=DTYPE == torch.bfloat16):
+    with torch.autocast(DEVICE, torch.bfloat16, enabled=DTYPE is torch.bfloat16):
         logits = model(input_ids=input_ids, logits_to_keep=positions, use_cache=False).logits[0]
     if len(logits) != len(positions):  # a model that does not know the argument
         logits = logits[positions]

@@ -40,7 +40,13 @@ class _Message(BaseModel, extra="allow"):
     @field_validator("content", mode="before")
     @classmethod
     def _as_text(cls, content: Any) -> Any:
-        return whole_characters(content) if isinstance(content, str) else content or ""
+        return (
+            whole_characters(content)
+            if isinstance(content, str)
+            else ""
+            if content is None
+            else content
+        )
 
 
 class _Row(BaseModel):
@@ -98,9 +104,8 @@ def _row(number: int, value: Any) -> Row:
         problem = error.errors()[0]
         # A union's member is a part of the place too, and says nothing to a person.
         place = ".".join(str(part) for part in problem["loc"] if "[" not in str(part))
-        raise UsageError(
-            f"{place}: {problem['msg'].replace('or instance of _', 'such as a ')}."
-        ) from None
+        cause = problem["msg"].partition(" or instance of")[0]
+        raise UsageError(f"{place}: {cause}.") from None
     messages = [message.model_dump(exclude_none=True) for message in checked.messages]
     row = Row(number, messages, _as_written(value.get("tools")))
     if not row.turns:
