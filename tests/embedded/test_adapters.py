@@ -28,7 +28,8 @@ def adapter(tmp_path):
 async def odds(client, model):
     """The log-probability of each token as the next."""
     body = {"model": model, "prompt": "A prompt of some length.", "max_tokens": 1, "logprobs": 259}
-    reply = (await client.post("/completions", json=body | {"temperature": 0})).json()
+    body["grammar"] = 'root ::= "a"'  # half a character would come with no figures
+    reply = (await client.post("/completions", json=body)).json()
     [first] = reply["choices"][0]["logprobs"]["content"]
     return np.array([t["logprob"] for t in sorted(first["top_logprobs"], key=lambda t: t["id"])])
 
