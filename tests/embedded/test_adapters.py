@@ -1,3 +1,4 @@
+import asyncio
 import shutil
 
 import numpy as np
@@ -11,7 +12,7 @@ from keryx.models.server import ModelServer
 from keryx.settings import Settings
 from tests.embedded import tiny
 from tests.embedded.door import chat, door, load
-from tests.embedded.support import alive
+from tests.embedded.support import alive, wait_until
 from tests.embedded.test_front_door import chat as chat_with_stack
 
 
@@ -82,21 +83,24 @@ async def test_adapters_are_listed_and_outlast_a_restart_and_their_folder(home, 
 
 
 async def test_a_call_in_flight_outlasts_its_adapter(home, base, adapter):
-    body = {"model": "tuned", "prompt": "Go", "stream": True, "max_tokens": 2000}
-    body["grammar"] = 'root ::= "a" root'  # it has no end
     async with door(home, base) as client:
         await load(client, "tuned", adapter)
-        async with client.stream("POST", "/completions", json=body) as reply:
-            lines = reply.aiter_lines()
-            await anext(lines)
-            [server] = serving("tuned")
-            server.suspend()
-            assert (await unload(client, "tuned")).status_code == 200
-            assert (await chat(client, "tuned")).status_code == 404
-            server.resume()
-            assert [line async for line in lines if line][-1] == "data: [DONE]"
-        while alive([server]):
-            assert await names(client) == ["tiny"]
+        await chat(client, "tuned")
+        [server] = serving("tuned")
+        [address] = [each.laddr for each in server.net_connections() if each.status == "LISTEN"]
+
+        def is_called():
+            return any(each.raddr == address for each in psutil.Process().net_connections())
+
+        await asyncio.to_thread(wait_until, lambda: not is_called())
+        server.suspend()
+        call = asyncio.create_task(chat(client, "tuned", stream=True))
+        await asyncio.to_thread(wait_until, is_called)
+        assert (await unload(client, "tuned")).status_code == 200
+        assert (await chat(client, "tuned")).status_code == 404
+        server.resume()
+        assert (await call).text.rstrip().endswith("data: [DONE]")
+        await asyncio.to_thread(wait_until, lambda: not alive([server]))
 
 
 async def test_only_the_last_two_adapters_keep_a_server(home, base, adapter):

@@ -82,7 +82,7 @@ def test_a_run_stopped_by_a_signal_ends_as_an_unbroken_one_does(options, monkeyp
             train(options)
     lines = []
     resumed = train(options, lines.append)
-    assert any(line.startswith("Resuming after step 6") for line in lines)
+    assert any(line.startswith("Resuming after step 7") for line in lines)
     assert weights(resumed) == weights(whole)
     assert replace(resumed, adapter=whole.adapter, seconds=whole.seconds) == whole
     assert train(options) == resumed

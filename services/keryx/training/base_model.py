@@ -11,6 +11,7 @@ import torch
 import transformers
 
 from keryx.contracts.errors import KeryxError, UsageError
+from keryx.embedded.model.tuning import usable_cores
 from keryx.training.options import TrainOptions
 
 
@@ -42,7 +43,9 @@ def load_tokenizer(base: str) -> tuple[Any, int | None]:
     transformers.logging.set_verbosity_error()
     with _loading(base):
         config = transformers.AutoConfig.from_pretrained(base, trust_remote_code=False)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(base, trust_remote_code=False)
+        # tokenizer.json as it is, which llama.cpp follows. AutoTokenizer would put its class's own
+        # rules in the place of SmolLM2's, and split the spaces before a digit differently.
+        tokenizer = transformers.TokenizersBackend.from_pretrained(base)
     if not tokenizer.chat_template or not tokenizer.eos_token:
         raise UsageError(f"{base} has no chat template. Train on an instruction-tuned model.")
     return tokenizer, getattr(config.get_text_config(), "max_position_embeddings", None)
@@ -53,6 +56,7 @@ def load_model(options: TrainOptions) -> Any:
 
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))  # it knows of no quota
     quantization = transformers.BitsAndBytesConfig(
         load_in_4bit=True,
         bnb_4bit_quant_type="nf4",

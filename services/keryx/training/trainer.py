@@ -1,5 +1,6 @@
 """Fine-tunes a LoRA adapter on conversations. Importing this needs no torch."""
 
+import shutil
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from keryx.contracts.errors import KeryxError, UsageError
+from keryx.embedded.model.peft_folder import CONFIG, WEIGHTS
 from keryx.training.examples import Examples, Labeller
 from keryx.training.options import Trained, TrainOptions
 from keryx.training.pacing import Pace
@@ -44,6 +46,8 @@ def train(options: TrainOptions, say: Callable[[str], None] = _to_stderr) -> Tra
         options = replace(options, base=str(Path(options.base).resolve()))
     with claimed(options, digest_of(rows), digest_of(held_out) if held_out else None) as folder:
         if folder.result:
+            if not (folder.path / WEIGHTS).exists():
+                raise UsageError(f"{folder.path} has lost its {WEIGHTS}. Delete it to train again.")
             say(f"{folder.path} already holds this run's adapter.")
             return folder.result
         try:
@@ -87,10 +91,14 @@ def _train(
         say(f"Stopped after step {folder.progress.steps}. The same command goes on from there.")
         raise KeyboardInterrupt
     if not progress.steps:
-        raise KeryxError("--max-minutes ran out before the first step had ended.")
+        raise KeryxError(
+            "--max-minutes ran out in the first step. Raise it, or lower --batch-size."
+        )
 
     loss_after = qlora.mean_loss(model, held_out.sequences) if held_out_rows else None
     model.save_pretrained(folder.path, save_embedding_layers=False)
+    # safetensors writes for its owner alone, and a model server may be another user.
+    shutil.copymode(folder.path / CONFIG, folder.path / WEIGHTS)
     result = Trained(
         adapter=folder.path,
         base=options.base,

@@ -3,18 +3,14 @@
 It takes its API key from KERYX_MODEL_KEY, and prints its address once the model is loaded.
 """
 
-import math
 import os
 import signal
 import sys
-from contextlib import suppress
-from pathlib import Path
 
-import psutil
 import xllamacpp
 
 from keryx.embedded.model.source import CONTEXT_TOKENS
-from keryx.embedded.model.tuning import Tuning
+from keryx.embedded.model.tuning import Tuning, usable_cores
 
 # Holds the prompts of the roles that are not speaking: about 10,000 tokens of the 1.7B model.
 _PROMPT_CACHE_MIB = 2048
@@ -42,7 +38,7 @@ def serve(key: str, gguf: str, name: str, lora: str | None = None) -> None:
     params.cache_prompt = True
     params.cache_ram_mib = _PROMPT_CACHE_MIB * tuning.slots
     params.warmup = False
-    cores = _usable_cores()
+    cores = usable_cores()
     params.cpuparams.n_threads = tuning.threads or min(cores, _MOST_THREADS)
     params.cpuparams_batch.n_threads = tuning.threads or cores
 
@@ -55,16 +51,6 @@ def serve(key: str, gguf: str, name: str, lora: str | None = None) -> None:
         signal.signal(stop, signal.SIG_DFL)
     while True:
         signal.pause()
-
-
-def _usable_cores() -> int:
-    limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
-    if sys.platform == "linux":
-        limits.append(len(os.sched_getaffinity(0)))
-        with suppress(OSError, ValueError):  # No container, or no quota.
-            quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-            limits.append(math.ceil(int(quota) / int(period)))
-    return min(limits)
 
 
 if __name__ == "__main__":

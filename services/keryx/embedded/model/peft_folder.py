@@ -9,7 +9,7 @@ from pydantic import BaseModel, FiniteFloat, PositiveInt, ValidationError
 
 from keryx.contracts.errors import NotFoundError, UsageError
 
-_CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 # Each changes what the weights mean, in a way that their names and shapes do not show.
 _VARIANTS = ("use_dora", "alora_invocation_tokens", "layer_replication", "alpha_pattern")
 
@@ -32,18 +32,18 @@ class PeftFolder:
     @classmethod
     def read(cls, path: Path) -> "PeftFolder":
         try:
-            config = _Config.model_validate_json((path / _CONFIG).read_text("utf-8-sig"))
-            (path / _WEIGHTS).stat()
+            config = _Config.model_validate_json((path / CONFIG).read_text("utf-8-sig"))
+            (path / WEIGHTS).stat()
         except (FileNotFoundError, NotADirectoryError):
             raise NotFoundError(
-                f"No adapter found for {path}: it needs {_CONFIG} and {_WEIGHTS}."
+                f"No adapter found for {path}: it needs {CONFIG} and {WEIGHTS}."
             ) from None
         except ValidationError as error:
             problem = error.errors()[0]
             cause = ": ".join([*map(str, problem["loc"]), problem["msg"]])
-            raise UsageError(f"{path / _CONFIG} is not a LoRA's configuration ({cause}).") from None
+            raise UsageError(f"{path / CONFIG} is not a LoRA's configuration ({cause}).") from None
         except (OSError, ValueError) as error:
-            raise UsageError(f"{path / _CONFIG} cannot be read ({error}).") from None
+            raise UsageError(f"{path / CONFIG} cannot be read ({error}).") from None
         extra: dict[str, Any] = config.model_extra or {}
         variant = next(filter(extra.get, _VARIANTS), None)
         if variant or config.peft_type != "LORA":
@@ -54,7 +54,7 @@ class PeftFolder:
 
     @property
     def weights(self) -> Path:
-        return self.path / _WEIGHTS
+        return self.path / WEIGHTS
 
     def scale(self, rank: int) -> float:
         return self.alpha / (math.sqrt(rank) if self.is_rank_stabilised else rank)
