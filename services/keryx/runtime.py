@@ -1,5 +1,6 @@
 """What running code can see of its step, and the ways in which it can end that step early."""
 
+import shlex
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future
@@ -75,6 +76,17 @@ class HaltSignal(StepSignal):
         self.message = message
 
 
+class WithheldSignal(HaltSignal):
+    """A replay has come to an effect that it may not have."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            "effect_withheld",
+            f"The replay stops at {name!r}, which has an effect, and no recorded result for this "
+            f"input. To run it, replay with --allow {shlex.quote(name)}.",
+        )
+
+
 class Answer(NamedTuple):
     reason: Reason
     value: Any
@@ -136,6 +148,7 @@ class RunningStep:
     output_tokens: int = 0
     model_calls: list[dict[str, Any]] = field(default_factory=list)  # rows for the ledger
     context_tokens: int | None = None  # of the model that prompts are being written for
+    rerun: Any = None  # in a fork or a replay, its keryx.rerun.playback.Playback
     guard: Any = None  # made from the policy at the first call
     effect: dict[str, Any] | None = None
     effect_status: EffectStatus | None = None
@@ -185,6 +198,11 @@ class RunningStep:
         await self.mark_effect(call, timeout)
         self.effect = call
         return None
+
+    def begin_repeatable_effect(self) -> None:
+        """Call before a change that is safe to repeat, but that a replay must not make unasked."""
+        if self.rerun and (name := self.rerun.restrained):
+            raise WithheldSignal(name)
 
     def end_effect(self, call: dict[str, Any], status: EffectStatus) -> None:
         """Note what became of the call, also of a rejected one. A failed result lists these."""

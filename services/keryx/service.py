@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import uvloop
 
@@ -121,6 +121,8 @@ async def serving(
             if step_roles := [role for role in roles if role != KEEPER]:
                 from keryx.worker.worker import Worker  # a keeper alone is spared LangGraph
 
+                for program in programs.values():
+                    program.run_rerun = _run_rerun
                 worker = Worker(settings, database, bus, lease, programs, step_roles)
                 supervise(worker.run())
             if KEEPER in roles:
@@ -152,6 +154,15 @@ async def _supervised() -> AsyncIterator[Callable[[Coroutine[None, None, None]],
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         raise error from None
+
+
+async def _run_rerun(*step: Any) -> Any:
+    """Only a worker that meets a fork or a replay loads their code, and hooks into LangChain."""
+    from keryx.enforcement.langchain_reruns import hook_chat_models
+    from keryx.rerun.stepping import run_rerun
+
+    hook_chat_models()
+    return await run_rerun(*step)
 
 
 def _keep_secrets(settings: Settings) -> None:

@@ -18,6 +18,8 @@ _PATIENCE = 40  # seconds
 
 async def recall(profile: Profile, objective: str) -> Recalled:
     """Never fails: the job then goes on with what was found by then."""
+    if (rerun := current_step().rerun) and (as_it_was := rerun.recalled()):
+        return Recalled(memories=as_it_was["memories"], skills=as_it_was["skills"])
     recalled = Recalled(memories=[], skills=[])
     try:
         async with asyncio.timeout(_PATIENCE):

@@ -45,7 +45,7 @@ def program_of(name: str, source: Any, idempotent: Mapping[str, bool]) -> Progra
         except Exception as error:
             message = f"The factory of graph {name!r} raised {type(error).__name__}: {error}"
             raise StepError("factory_error", message, retryable=bool(will_pass(error))) from None
-        own.store, own.policy = offered.store, offered.policy
+        own.store, own.policy, own.run_rerun = offered.store, offered.policy, offered.run_rerun
         for key, node in own.nodes.items():  # no other pool is known to have workers
             if node.role not in offered.offer.roles:
                 own.nodes[key] = replace(node, role=offered.offer.entry_role)

@@ -67,6 +67,10 @@ class Event(BaseModel):
     finding: dict[str, Any] | None = Field(
         None, description="On error: what the guard found, and its `action`."
     )
+    replayed: bool | None = Field(
+        None, description="In a fork or a replay: it was taken from the record, and did not run."
+    )
+    source_step: int | None = Field(None, description="The recorded step that it was taken from.")
     duration_ms: float | None = None
     detail: dict[str, Any] | None = Field(
         None, description="On step_end: what the step decided, such as a plan or a verdict."

@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails, from_json
 from keryx.contracts.encoding import clip, nests_deeper_than
 from keryx.contracts.errors import UsageError, did_you_mean
 from keryx.contracts.messages import Budget, Cancel, Decision, Job, Name, Resume, Retry
+from keryx.contracts.reruns import RerunJob
 
 _KINDS: dict[str, type[Job | Decision]] = {
     "job": Job,
@@ -87,7 +88,8 @@ def validate_message(data: dict[str, Any]) -> Job | Decision:
 
 def read_job(request: str) -> Job:
     """A job that was accepted earlier."""
-    return Job.model_validate(_without_twin_id(from_json(request)))
+    data = _without_twin_id(from_json(request))
+    return (RerunJob if "rerun" in data else Job).model_validate(data)
 
 
 def _without_twin_id(data: dict[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from keryx.contracts.messages import (
     Wait,
     WaitReason,
 )
+from keryx.contracts.reruns import RerunLink
 from keryx.contracts.scores import Score
 
 JobStatus = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
@@ -69,6 +70,7 @@ class JobDetail(JobSummary):
     decisions: list[DecisionView]
     result: Result | None
     score: Score | None = None
+    rerun: RerunLink | None = None
 
 
 class Chunk(Outbound):

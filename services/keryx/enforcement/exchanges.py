@@ -27,6 +27,9 @@ class Exchange(NamedTuple):
         return row
 
 
-def question_of(*parts: Any) -> str:
-    """Equal for two calls that ask the same."""
-    return hashlib.sha256(dumps(parts).encode()).hexdigest()[:32]
+def question_of(*parts: Any, swaps: Mapping[str, str] | None = None) -> str:
+    """Equal for two calls that ask the same. A replay swaps its job's id for its source's."""
+    text = dumps(parts)
+    for own, theirs in (swaps or {}).items():
+        text = text.replace(dumps(own)[1:-1], dumps(theirs)[1:-1])
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Mapping
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
 from time import monotonic
 from typing import Any
@@ -18,9 +19,20 @@ from langgraph.types import Command
 
 from keryx.contracts.encoding import clip, dumps
 from keryx.contracts.events import EventType
+from keryx.enforcement.langchain_exchanges import Question
 from keryx.enforcement.ledger import Entry, unpriced
 from keryx.enforcement.step_guard import guard_of
 from keryx.runtime import HaltSignal, RunningStep, StepError, running_step
+
+
+@dataclass
+class ModelCall:
+    entry: Entry
+    size: int
+    model: str
+    question: Question | None
+    recorded: Any = None  # the reply that a replay has for it
+    was_replayed: bool = False
 
 
 @cache
@@ -40,34 +52,44 @@ class _Watcher(BaseCallbackHandler):
         self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **run: Any
     ) -> None:
         size = sum(len(str(message.content)) for prompt in messages for message in prompt)
-        await self._model_starts(serialized, size, run_id, run)
+        is_ours = running_step.get(None) is not None
+        parameters = run.get("invocation_params") or {}
+        question = Question.of(messages[0], parameters) if is_ours else None
+        await self._model_starts(serialized, size, run_id, run, question)
 
     async def on_llm_start(
         self, serialized: Any, prompts: list[str], *, run_id: UUID, **run: Any
     ) -> None:
-        await self._model_starts(serialized, sum(map(len, prompts)), run_id, run)
+        await self._model_starts(serialized, sum(map(len, prompts)), run_id, run, None)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **run: Any) -> None:
-        if not (begun := self._ended(run_id)):
+        call: ModelCall | None = self._ended(run_id)
+        if not call:
             return
-        entry, size, model = begun
+        entry, question = call.entry, call.question
         first = response.generations[0][0]
         message = getattr(first, "message", None)
         calls = message.tool_calls if isinstance(message, AIMessage) else []
         reason = (first.generation_info or {}).get("finish_reason")
+        reason = "tool_calls" if calls else reason and str(reason)
+        if call.was_replayed:
+            entry.replayed(call.recorded, content=first.text, finish_reason=reason)
+            return
+        is_one_reply = isinstance(message, AIMessage) and len(response.generations[0]) == 1
         usd = entry.answered(
             _usage(response, message),
-            lambda: (size, len(first.text) + len(str(calls or ""))),
+            lambda: (call.size, len(first.text) + len(str(calls or ""))),
+            question.answered(message, reason) if question and is_one_reply else None,
             content=first.text,
-            finish_reason="tool_calls" if calls else reason and str(reason),
+            finish_reason=reason,
         )
         if usd is None and entry.step.usd_left is not None:
-            error = unpriced(model)
+            error = unpriced(call.model)
             raise HaltSignal(error.code, str(error))
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **run: Any) -> None:
         if begun := self._ended(run_id):
-            begun[0].failed("model_error", f"{type(error).__name__}: {error}")
+            begun.entry.failed("model_error", f"{type(error).__name__}: {error}")
 
     async def on_tool_start(
         self, serialized: Any, input_str: str, *, run_id: UUID, **run: Any
@@ -101,11 +123,17 @@ class _Watcher(BaseCallbackHandler):
             self._tool_ends(run_id, "failed", f"Error: {type(error).__name__}: {error}")
 
     async def _model_starts(
-        self, serialized: Any, size: int, run_id: UUID, run: Mapping[str, Any]
+        self,
+        serialized: Any,
+        size: int,
+        run_id: UUID,
+        run: Mapping[str, Any],
+        question: Question | None,
     ) -> None:
         if (step := running_step.get(None)) is None:
             return
-        model = (run.get("metadata") or {}).get("ls_model_name")
+        replacement = step.job.model if step.rerun and question else None
+        model = replacement or (run.get("metadata") or {}).get("ls_model_name")
         model = str(model or run.get("name") or (serialized or {}).get("name") or "model")
         try:
             step.check_budget()
@@ -113,8 +141,13 @@ class _Watcher(BaseCallbackHandler):
             raise HaltSignal(error.code, str(error)) from None
         entry = Entry(step, model, None)
         await _admit(step, "llm_request", entry.request, may_wait=step.effect is None)
+        call = ModelCall(entry, size, model, question)
+        if step.rerun and question:
+            call.recorded = step.rerun.reply_to(question.digest)
+        elif step.rerun:
+            step.rerun.require_live_model()
         entry.start()
-        guard_of(step).open_calls[run_id] = (entry, size, model)
+        guard_of(step).open_calls[run_id] = call
 
     def _tool_ends(self, run_id: UUID, status: str, output: str | None) -> None:
         if begun := self._ended(run_id):

@@ -2,13 +2,16 @@
 
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from keryx import metrics
 from keryx.contracts.encoding import clip
 from keryx.enforcement.exchanges import Exchange
 from keryx.redaction import redact
 from keryx.runtime import RunningStep, StepError
+
+if TYPE_CHECKING:
+    from keryx.rerun.recording import RecordedReply
 
 _CHARACTERS_PER_TOKEN = 4  # for servers that report no usage: a budget must still bind
 _LARGEST_FIGURE = 10**12
@@ -73,6 +76,12 @@ class Entry:
         if usd:  # only a configured model has a price, so the label is bounded
             metrics.usd.labels(route).inc(usd)
         return usd
+
+    def replayed(self, recorded: "RecordedReply", **fields: Any) -> None:
+        """It costs nothing, and is no call to the ledger. It is kept, for a replay of this job."""
+        marks = self.step.rerun.marks_of(recorded.step)
+        self._record(status="success", usd=0.0, **marks, **fields)
+        self.step.model_calls.append(recorded.stored())
 
     def _record(self, **fields: Any) -> float:
         took = round((time.monotonic() - self._started) * 1000, 1)

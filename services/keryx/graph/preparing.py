@@ -19,6 +19,7 @@ from pydantic import ValidationError
 
 from keryx.contracts.encoding import as_uuid
 from keryx.contracts.messages import Job
+from keryx.contracts.reruns import RerunJob
 from keryx.graph.isolation import is_immutable, isolated
 from keryx.graph.state import GraphState
 from keryx.graph.superstep import Channel, contents_of, copied, isolated_channel
@@ -35,7 +36,7 @@ class Prepared(NamedTuple):
 
 
 def prepare(
-    state: GraphState, place: Place, stop: int, attempt: int, resumes: list[Any]
+    state: GraphState, place: Place, stop: int, attempt: int, resumes: list[Any], store: Any
 ) -> Prepared:
     superstep, name, send = place
     program, job = state.program, state.job
@@ -86,7 +87,7 @@ def prepare(
     thread = own["thread_id"]
     runtime: Runtime[Any] = Runtime(
         context=_typed_context(graph.context_schema, job.context) if job.context else None,
-        store=program.store,
+        store=store,
         execution_info=ExecutionInfo(
             task_id, namespace, task_id, thread, None, attempt, time.time()
         ),
@@ -131,7 +132,8 @@ def configurable_of(job: Job) -> dict[str, Any]:
     own = {
         k: isolated(v) for k, v in job.context.items() if not k.startswith(("__", "checkpoint_"))
     }
-    return own | {"thread_id": job.thread or job.id}
+    thread = job.rerun.thread if type(job) is RerunJob else job.thread
+    return own | {"thread_id": thread or job.id}
 
 
 class _PrivateChannels(Mapping[str, Channel]):

@@ -67,6 +67,7 @@ class Program:
         self.given_store = graph.store
         self.store = graph.store  # a worker puts its own in place of one in memory
         self.policy = policy  # the guard's, which only passes through here
+        self.run_rerun: Any = None  # the service's, for the steps of forks and replays
         self.for_job: Callable[[Job], Awaitable[Program]] | None = None  # of a graph factory
         self.channels = {k: v for k, v in graph.channels.items() if isinstance(v, BaseChannel)}
         self.managed: dict[str, Any] = {

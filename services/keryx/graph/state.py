@@ -21,6 +21,7 @@ from keryx.runtime import graph_changed
 Entry = tuple[int, str, int | None, bytes]  # superstep, node, place among the Sends, writes
 
 JOIN = "__join__"
+REPLACE = "__replace__"  # a rerun's write of whole values, which count once the others have
 
 
 class Task(NamedTuple):
@@ -75,6 +76,7 @@ class GraphState(NamedTuple):
             lost = lost and lost.difference(ran)
             writes: dict[str, list[Any]] = {}
             spent: list[str] = []
+            replaced: dict[str, Any] = {}
             for _, node, send, body in tasks:
                 if send is None and node in nodes:  # one that a deploy removed still has writes
                     spent += nodes[node].triggers
@@ -83,9 +85,14 @@ class GraphState(NamedTuple):
                         writes.setdefault(key, []).append(value)
                     if key == RESUME:
                         resumed_before = superstep + 1
+                    elif key == REPLACE:
+                        replaced |= value
                     elif key == TASKS or key not in program.channels:
                         lost |= _lost_nodes(program, [(key, value)])
             work.apply(writes, None if is_update else spent)
+            for key, contents in replaced.items():
+                if key in program.channels:
+                    work.replace(key, contents)
         return GraphState(program, self.job, work.channels, work.astir, ran, resumed_before, lost)
 
     @property
@@ -137,7 +144,7 @@ class GraphState(NamedTuple):
 
 
 def _superstep_of(entry: Entry) -> tuple[int, bool]:
-    """A join writes only a person's update at a static interrupt."""
+    """A join writes only a person's update: at a static interrupt, or where a fork begins."""
     return entry[0], entry[1] == JOIN
 
 

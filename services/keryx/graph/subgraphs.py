@@ -11,6 +11,7 @@ from langgraph.pregel import Pregel
 from langgraph.pregel._read import PregelNode
 
 from keryx.graph.journal import Journal
+from keryx.runtime import current_step
 
 AnyGraph = Pregel[Any, Any, Any, Any]
 
@@ -62,9 +63,12 @@ class _Guard(Runnable[Any, Any]):
             return self._guarded.invoke(input, config, **kwargs)
         if settled := journal.settled_call(config):
             return settled.get("result")
+        runnable, has_effect = self._as_ruled(input, config)
+        if not has_effect:
+            return runnable.invoke(input, config, **kwargs)
         journal.begin_call(config).result()
         try:
-            return self._guarded.invoke(input, config, **kwargs)
+            return runnable.invoke(input, config, **kwargs)
         except ParentCommand:
             raise
         except Exception as error:
@@ -76,14 +80,25 @@ class _Guard(Runnable[Any, Any]):
             return await self._guarded.ainvoke(input, config, **kwargs)
         if settled := journal.settled_call(config):
             return settled.get("result")
+        runnable, has_effect = self._as_ruled(input, config)
+        if not has_effect:
+            return await runnable.ainvoke(input, config, **kwargs)
         await asyncio.wrap_future(journal.begin_call(config))
         try:
-            return await self._guarded.ainvoke(input, config, **kwargs)
+            return await runnable.ainvoke(input, config, **kwargs)
         except ParentCommand:
             raise
         except Exception as error:
             await asyncio.wrap_future(journal.end_call(config, error))
             raise
+
+    def _as_ruled(self, input: Any, config: RunnableConfig) -> tuple[Runnable[Any, Any], bool]:
+        """What is to run, and whether that has the effect."""
+        if (rerun := current_step().rerun) is None or rerun.in_subgraph is None:
+            return self._guarded, True
+        name = config["metadata"]["langgraph_node"]
+        ruled: tuple[Runnable[Any, Any], bool] = rerun.in_subgraph(name, self._guarded, input)
+        return ruled
 
     def _journal(self, config: RunnableConfig) -> Journal | None:
         configurable = config.get("configurable", {})

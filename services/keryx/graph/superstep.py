@@ -62,6 +62,13 @@ class Supersteps:
             for key in astir:
                 self._own(key).finish()
 
+    def replace(self, key: str, contents: Any) -> None:
+        """Past the key's reducer."""
+        self.channels[key] = filled(self._program.empty_channels[key], contents)
+        self._copied.discard(key)
+        if key not in self._program.steady_keys and not is_at_rest(self.channels[key]):
+            self.astir.add(key)
+
     def _own(self, key: str) -> Channel:
         if key not in self._copied:
             self._copied.add(key)

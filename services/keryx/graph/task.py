@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER, RESUME
 from langgraph.errors import GraphInterrupt, ParentCommand, is_invalid_resume
 from langgraph.pregel._io import map_output_updates
@@ -28,6 +28,10 @@ class _Shown(NamedTuple):
 
 
 class NodeTask:
+    # A fork or a replay may give it either of these, and the node itself then does not run.
+    stand_in: Runnable[Any, Any] | None = None
+    given_writes: bytes | None = None
+
     def __init__(
         self,
         state: GraphState,
@@ -45,11 +49,16 @@ class NodeTask:
             self._is_resumed = any(answer.reason == "interrupt" for answer in step.answers)
             resumes = self._questions.resumes(OWN_TASK)
         stop = superstep + 1 + program.recursion_limit if self._is_resumed else state.stop
-        self._task = task = prepare(state, place, stop, step.attempt, resumes)
+        self._task = task = prepare(state, place, stop, step.attempt, resumes, step.store)
         self._spec = program.graph.nodes[node]
+        self.is_idempotent = program.nodes[node].idempotent
         self.journal = Journal(node, notebook, self._questions, program.nodes[node].guards)
         self._config = stream.attached_to(task.config) if stream else task.config
         self._config["configurable"][CONFIG_KEY_CHECKPOINTER] = self.journal
+
+    @property
+    def input(self) -> Any:
+        return self._task.input
 
     @property
     def timeout(self) -> float | None:
@@ -67,11 +76,16 @@ class NodeTask:
         return next((p for p in self.retry_policies if _should_retry_on(p, error)), None)
 
     async def run(self) -> None:
+        if self.given_writes is not None:
+            return
         self.journal.hold_if_paused()
         node: Any = self._state.program.untraced[self._node]
-        if self._config.get("callbacks") or is_anyone_listening():
-            node, self._config["run_name"] = self._spec.node, self._node
         try:
+            if self.stand_in is not None:
+                await node.ainvoke(self._task.input, self._config, self.stand_in)
+                return
+            if self._config.get("callbacks") or is_anyone_listening():
+                node, self._config["run_name"] = self._spec.node, self._node
             await node.ainvoke(self._task.input, self._config)
         except ParentCommand as command:
             await self.write(command.args[0])
@@ -89,6 +103,8 @@ class NodeTask:
             await writer.ainvoke(returned, self._config)
 
     def encoded_writes(self) -> bytes:
+        if self.given_writes is not None:
+            return self.given_writes
         state, writer = self._state, f"Node {self._node!r}"
         writes = usable(state.program, writer, self._task.writes)
         marked = [*writes, RESUMED] if self._is_resumed else writes

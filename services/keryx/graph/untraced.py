@@ -21,11 +21,13 @@ class UntracedNode:
         self._node = node  # its runnable may yet be given a guard
         self._writers = [_untraced(writer) for writer in node.flat_writers]
 
-    async def ainvoke(self, input: Any, config: RunnableConfig) -> None:
+    async def ainvoke(
+        self, input: Any, config: RunnableConfig, stand_in: Runnable[Any, Any] | None = None
+    ) -> None:
         config["callbacks"] = AsyncCallbackManager([], parent_run_id=_NO_RUN)
         token = var_child_runnable_config.set(config)
         try:
-            bound = self._node.bound
+            bound = self._node.bound if stand_in is None else stand_in
             output = input if bound is DEFAULT_BOUND else await bound.ainvoke(input, config)
             for writer in self._writers:
                 output = await writer.ainvoke(output, config)

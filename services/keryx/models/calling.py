@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from opentelemetry.trace import Span, SpanKind
@@ -12,7 +13,8 @@ from keryx.enforcement.exchanges import Exchange, question_of
 from keryx.enforcement.ledger import Entry, unpriced
 from keryx.guard import reasoning as tags
 from keryx.models import hermes, tracing, truncation
-from keryx.models.replies import Message, Reply, Usage
+from keryx.models.context import chosen_model
+from keryx.models.replies import Completion, Message, Reply, Usage
 from keryx.models.requests import Request
 from keryx.models.sending import complete, max_wait
 from keryx.models.server import ModelServer, server_for
@@ -41,18 +43,31 @@ async def call_model(
     step = current_step()
     step.check_budget()
     settings = step.settings
+    model = await chosen_model(step, model)
+    entry = Entry(step, model, purpose, escalation)
+
+    async def admitted() -> Request:
+        guard = guard_of(step)
+        await guard.admit("llm_request", entry.request | dict(reasoning or {}))
+        sent = messages
+        if warning := guard.warning(purpose):
+            sent = [*messages, {"role": "user", "content": hermes.defuse(warning)}]
+        return Request(model, sent, tools, schema, temperature, settings.model_max_tokens)
+
+    request = None
+    if step.rerun and step.rerun.is_replay:
+        request = await admitted()
+        if recorded := step.rerun.reply_to(partial(_question, request)):
+            completion = Completion.model_validate({"choices": [recorded.choice]})
+            reply, fields = _read(step, request, completion, reasoning is not None)
+            entry.replayed(recorded, **fields)
+            return reply
     server = server_for(settings)
-    model = model or step.job.model or settings.model or await server.only_model()
     needs_price = step.usd_left is not None and model not in (settings.model_prices or ())
     if needs_price and not (await server.listed(model)).get("usd_per_million"):
         raise unpriced(model)
     async with server.slot:
-        entry = Entry(step, model, purpose, escalation)
-        guard = guard_of(step)
-        await guard.admit("llm_request", entry.request | dict(reasoning or {}))
-        if warning := guard.warning(purpose):
-            messages = [*messages, {"role": "user", "content": hermes.defuse(warning)}]
-        request = Request(model, messages, tools, schema, temperature, settings.model_max_tokens)
+        request = request or await admitted()
         attributes = tracing.request_attributes(request, server.address, purpose)
         with span(f"chat {model}", attributes, SpanKind.CLIENT) as current:
             if escalation and not settings.trace_content:
@@ -82,6 +97,28 @@ async def _recorded(
     usage = completion.usage or Usage()
     if await truncation.overran(server, request.model, usage):
         completion.choices[0].finish_reason = "length"
+    reply, fields = _read(step, request, completion, has_tags)
+    usd = entry.answered(
+        usage.model_dump(),
+        lambda: (len(dumps([request.messages, request.tools])), len(dumps(reply))),
+        Exchange(
+            _question(request),
+            body["messages"],
+            body.get("tools", ()),
+            completion.choices[0].model_dump(exclude_none=True),
+        ),
+        **fields,
+    )
+    annotate(current, tracing.response_attributes(completion, reply, with_content=traced))
+    annotate(current, {"keryx.usd": usd})
+    await truncation.check(server, body, _headers(step, request, "probe"), usage, entry.escalation)
+    return reply
+
+
+def _read(
+    step: RunningStep, request: Request, completion: Completion, has_tags: bool
+) -> tuple[Reply, dict[str, Any]]:
+    """The reply, and the fields of its event."""
     reply = completion.reply()
     parts: dict[str, str] = {}
     if has_tags:
@@ -89,24 +126,13 @@ async def _recorded(
         reply = replace(reply, text=answer)
     if request.tools and not reply.calls and step.settings.model_tools != "native":
         reply = hermes.parse(reply, request.names.known)
-    reply = request.names.restored_in(reply)
-    usd = entry.answered(
-        usage.model_dump(),
-        lambda: (len(dumps([request.messages, request.tools])), len(dumps(reply))),
-        Exchange(
-            question_of(request.messages, request.tools, request.schema),
-            body["messages"],
-            body.get("tools", ()),
-            completion.choices[0].model_dump(exclude_none=True),
-        ),
-        content=redact(completion.choices[0].message.text),
-        finish_reason=reply.finish_reason,
-        reasoning=parts or None,
-    )
-    annotate(current, tracing.response_attributes(completion, reply, with_content=traced))
-    annotate(current, {"keryx.usd": usd})
-    await truncation.check(server, body, _headers(step, request, "probe"), usage, entry.escalation)
-    return reply
+    content = redact(completion.choices[0].message.text)
+    fields = {"content": content, "finish_reason": reply.finish_reason, "reasoning": parts or None}
+    return request.names.restored_in(reply), fields
+
+
+def _question(request: Request, swaps: Mapping[str, str] | None = None) -> str:
+    return question_of(request.messages, request.tools, request.schema, swaps=swaps)
 
 
 def _headers(step: RunningStep, request: Request, purpose: str) -> dict[str, str]:

@@ -9,6 +9,7 @@ from keryx.contracts.encoding import dumps
 from keryx.contracts.errors import NotFoundError, RefusedError
 from keryx.contracts.messages import PRIORITIES, Budget, Decision, Job, Resume
 from keryx.contracts.parsing import RejectedMessageError
+from keryx.contracts.reruns import RerunJob
 from keryx.redaction import redact
 from keryx.settings import Settings
 from keryx.store.database import Database
@@ -65,6 +66,7 @@ class NewJob:
     source: str | None  # the message, which a conflict turns into a dead letter
     if_busy: str
     streams: bool
+    rerun_of: str | None
 
     @classmethod
     def of(
@@ -94,6 +96,7 @@ class NewJob:
             source=source,
             if_busy=job.if_busy,
             streams=bool(job.stream),
+            rerun_of=job.rerun.source if isinstance(job, RerunJob) else None,
         )
 
 

@@ -46,6 +46,7 @@ async def job(database: Database, job_id: str) -> JobDetail:
         | {
             "objective": request.get("objective"),
             "input": request.get("input"),
+            "rerun": request.get("rerun"),
             # A start or a join is bookkeeping, of interest only when the job stands there.
             "steps": [
                 s for s in steps if not (s["node"].startswith("__") and s["state"] == "done")

@@ -123,6 +123,7 @@ class Report:
     key: str | None = None
     caller: str | None = None
     afresh: bool | None = None  # its subgraphs are to start again
+    cuts: list[int] | None = None  # in the state with which a job of a thread begins
     writes: bytes | None = field(default=None, repr=False)
     state: bytes | None = field(default=None, repr=False)  # a snapshot, or the thread's new state
 

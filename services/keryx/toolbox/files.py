@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from keryx.contracts.encoding import whole_characters
+from keryx.runtime import running_step
 from keryx.toolbox.options import Count, checked
 from keryx.toolbox.root import Root
 from keryx.toolbox.searching import search
@@ -82,6 +83,8 @@ def file_tools(
                 f"The content has {len(encoded):,} bytes, and a file may have {max_bytes:,}. "
                 "Shorten it, or write several files."
             )
+        if step := running_step.get(None):
+            step.begin_repeatable_effect()
         return await asyncio.to_thread(_write, await place.folder(to_write=True), path, encoded)
 
     functions: list[Callable[..., Any]] = [read_file, list_files, search_files]

@@ -115,6 +115,7 @@ class _Notice:
         held, job_is_open = await self._mark.get()
         if held == _SENT:
             return True
+        self._step.begin_repeatable_effect()
         if held:
             if job_is_open and held["step"] != self.claim["step"]:
                 return False

@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from keryx import clock
@@ -11,9 +12,9 @@ from keryx.contracts.encoding import clip, dumps, whole_characters
 from keryx.contracts.errors import did_you_mean
 from keryx.enforcement import guard_of
 from keryx.passing import will_pass
-from keryx.runtime import Answer, RunningStep, StepError, WaitSignal, current_step
+from keryx.runtime import Answer, RunningStep, StepError, WaitSignal, WithheldSignal, current_step
 from keryx.spans import annotate, mark_failed, span
-from keryx.tools.definition import AnyTool, needs_approval, run, validate
+from keryx.tools.definition import AnyTool, needs_approval, run, same_call, validate
 from keryx.tools.errors import ToolError, describe
 from keryx.tools.signature import Arguments
 
@@ -39,6 +40,9 @@ async def call_tool(
     record = _Record(current_step(), name, dict(arguments), call_id)
     # Before approval too, so that nobody is asked about a call that the guard will stop.
     await guard_of(record.step).admit("tool_call", record.fields)
+    rerun = record.step.rerun
+    if rerun and rerun.given_result:
+        return record.without_running(_success(rerun.given_result[0]))
     try:
         tool = _find(tools, name, problem)
         valid = validate(tool, arguments)
@@ -46,6 +50,12 @@ async def call_tool(
         return record.without_running(ToolResult("failed", f"Error: {describe(error)}"))
 
     step, call = record.step, {"tool": name, "arguments": valid.shown}
+    if rerun:
+        has_effect = not tool.idempotent or (rerun.is_replay and await needs_approval(tool, valid))
+        ruling = _ruling(record, tool, has_effect)
+        if ruling not in ("run", "ask"):
+            return record.without_running(_as_ruled(record, ruling))
+        repeated = repeated or ruling == "ask"
     # An answer stands even if the predicate would now decide otherwise.
     was_asked = any(answer.reason == "approval" for answer in step.answers)
     if repeated or was_asked or await needs_approval(tool, valid):
@@ -60,9 +70,26 @@ async def call_tool(
             return record.without_running(_rejection(answer))
 
     with record.calling(tool.description) as finish:
-        if tool.idempotent:
+        if not tool.idempotent:
+            return finish(await _run_once(step, tool, valid, call))
+        try:
             return finish(await _run_repeatable(step, tool, valid))
-        return finish(await _run_once(step, tool, valid, call))
+        except WithheldSignal:  # only now has it turned out to have an effect
+            return finish(_as_ruled(record, _ruling(record, tool, has_effect=True)))
+
+
+def _ruling(record: "_Record", tool: AnyTool, has_effect: bool) -> Any:
+    """What a fork or a replay does with the call; see keryx.rerun.playback."""
+    rerun, is_same = record.step.rerun, partial(same_call, tool, record.arguments)
+    ruling = rerun.rule_on_call(tool.name, is_same, has_effect)
+    if ruling == "run" and tool.idempotent and tool.name not in rerun.spec.allow:
+        rerun.borrow_key_of_call(tool.name, is_same)
+    return ruling
+
+
+def _as_ruled(record: "_Record", ruling: Any) -> ToolResult:
+    status, output, record.marks = record.step.rerun.outcome_of(ruling)
+    return ToolResult(status, output)
 
 
 def _find(tools: Mapping[str, AnyTool], name: str, problem: str | None) -> AnyTool:
@@ -137,6 +164,7 @@ class _Record:
     name: str
     arguments: dict[str, Any]
     call_id: str
+    marks: dict[str, Any] = field(default_factory=dict)  # of a result that a rerun gave
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -163,6 +191,7 @@ class _Record:
             self.step.record(
                 "tool_result",
                 **self.fields,
+                **self.marks,
                 status=result.status,
                 tool_output=result.output,
                 error_message=result.output if failed else None,

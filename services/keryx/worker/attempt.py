@@ -13,6 +13,7 @@ from opentelemetry import trace
 
 from keryx.clock import Alarm, awake
 from keryx.contracts.encoding import as_uuid, dumps
+from keryx.contracts.reruns import RerunJob
 from keryx.graph.isolation import isolated
 from keryx.graph.state import GraphState
 from keryx.graph.streaming import Stream
@@ -127,7 +128,6 @@ class Attempt:
         notes = await self._store.read_notes(claim) if claim.noted else {}
         if job.context:
             job = job.model_copy(update={"context": isolated(job.context)})
-        name = f"{self._settings.schema_name}/{claim.seq}/{claim.job_id}"
         self.step = step = RunningStep(
             job,
             self._settings,
@@ -135,7 +135,7 @@ class Attempt:
             index=claim.seq,
             attempt=claim.attempt,
             is_last_attempt=claim.failures + 1 >= self._settings.max_attempts,
-            idempotency_key=as_uuid(hashlib.sha256(name.encode()).hexdigest()),
+            idempotency_key=idempotency_key(self._settings, claim.job_id, claim.seq),
             tokens_left=claim.tokens_left,
             usd_left=claim.usd_left,
             deferred_seconds=claim.deferred_seconds or 0,
@@ -151,11 +151,12 @@ class Attempt:
         )
         chunks = ChunkWriter(claim, job, self._store, self._settings) if job.stream else None
         prepare = partial(self._prepare, state, step, notes, chunks.stream if chunks else None)
+        run = state.program.run_rerun if type(job) is RerunJob else run_step
         running_step.set(self.step)
         calls_in_threads.set(self._calls)
         try:
             with _current(span) if span.is_recording() else nullcontext():
-                outcome = await run_step(state, claim, step, prepare)
+                outcome: Outcome = await run(state, claim, step, prepare)
         except _FencedSignal:
             return None
         if chunks:
@@ -197,6 +198,10 @@ class Attempt:
         if earlier := self._alarms.get(why):
             earlier.cancel()
         self._alarms[why] = Alarm(seconds, lambda: self.interrupt(why))
+
+
+def idempotency_key(settings: Settings, job_id: str, seq: int) -> str:
+    return as_uuid(hashlib.sha256(f"{settings.schema_name}/{seq}/{job_id}".encode()).hexdigest())
 
 
 def effect_columns(call: dict[str, Any]) -> tuple[str | None, str | None]:

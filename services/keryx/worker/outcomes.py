@@ -18,6 +18,7 @@ class Done:
     state: GraphState | None = None
     output: list[str] | None = None  # pieces of JSON, when the job ends here
     stored_state: bytes | None = None  # a snapshot; at the end, the thread's state
+    cuts: list[int] | None = None  # given for a snapshot that forks and replays will need
 
 
 @dataclass

@@ -71,6 +71,7 @@ def _describe(
             report.outcome, report.counted = "done", attempt.claim.is_node
             report.writes, report.state = outcome.writes, outcome.stored_state
             report.successors, report.output = outcome.successors, outcome.output
+            report.cuts = outcome.cuts
             return {"outcome": "done", "status": "success"}
         case Wait():
             report.outcome, report.reason = "wait", outcome.reason

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from keryx.contracts.encoding import dumps
 from keryx.graph.codec import UnstorableError
+from keryx.graph.cuts import cuts_in
 from keryx.graph.pauses import pause_at, writes_on_resuming
 from keryx.graph.state import GraphState, Task
 from keryx.graph.task import NodeTask
@@ -28,7 +29,7 @@ async def run_step(
             return _plan(state, claim, step, None)
         _check_budget(claim)
         task = prepare()
-        if state.program.nodes[claim.node].idempotent:
+        if task.is_idempotent:
             await task.run()
         else:
             await _run_once_only(task, step)
@@ -115,7 +116,8 @@ def _plan(state: GraphState, claim: Claim, step: RunningStep, writes: bytes | No
         raise over_budget("steps")  # siblings start together, too late for each to be stopped
     if claim.node == START and state.job.thread:
         # From here on, the job needs nothing of its thread.
-        return Done(writes, tasks, state, stored_state=state.snapshot())
+        start = state.snapshot()
+        return Done(writes, tasks, state, stored_state=start, cuts=cuts_in(start))
     return Done(writes, tasks, state, stored_state=_snapshot(state, superstep))
 
 

@@ -22,8 +22,8 @@ SELECT id FROM {schema}.jobs
 WHERE parent_id = %(job)s AND is_follow_up AND ended_at IS NULL AND target LIKE 'score:%%';
 
 -- name: read_ending
-SELECT sequence, request, {schema}.result_of(j), {schema}.is_evaluation(j) FROM {schema}.jobs j
-WHERE id = %(job)s AND status IN ('completed', 'failed');
+SELECT sequence, request, {schema}.result_of(j), {schema}.is_evaluation(j) OR rerun_of IS NOT NULL
+FROM {schema}.jobs j WHERE id = %(job)s AND status IN ('completed', 'failed');
 
 -- name: read_turns
 SELECT request, {schema}.result_of(earlier) FROM {schema}.jobs earlier WHERE id IN (

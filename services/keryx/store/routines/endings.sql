@@ -91,7 +91,7 @@ BEGIN
         WHERE follows = j.target AND withdrawn_at IS NULL AND share > sampling_point(_job))
     INTO followers;
     IF followers <> '{}' AND _status IN ('completed', 'failed') AND j.steps > 0
-        AND NOT is_evaluation(j) THEN
+        AND NOT is_evaluation(j) AND j.rerun_of IS NULL THEN
         PERFORM start_follow_up(j, follower) FROM unnest(followers) follower;
     END IF;
     IF j.parent_seq IS NOT NULL THEN

@@ -12,7 +12,7 @@ BEGIN
         id text, digest text, target text, thread text, priority smallint, request text,
         metadata text, traceparent text, parent_span text, max_steps bigint, max_tokens bigint,
         max_seconds float8, wait_seconds float8, source text, if_busy text, streams boolean,
-        max_usd float8)
+        max_usd float8, rerun_of text)
     LOOP
         known := NULL;
         last_sequence := NULL;
@@ -37,11 +37,11 @@ BEGIN
         END IF;
         INSERT INTO jobs (id, target, thread, parent_id, priority, status, request, metadata,
             traceparent, parent_span, max_steps, max_tokens, max_seconds, wait_seconds, sequence,
-            chunks, max_usd)
+            chunks, max_usd, rerun_of)
         VALUES (new.id, new.target, new.thread, _parent, new.priority, 'queued', new.request::json,
             new.metadata::json, new.traceparent, new.parent_span, new.max_steps, new.max_tokens,
             new.max_seconds, new.wait_seconds, coalesce(last_sequence, 0),
-            CASE WHEN new.streams THEN 0 END, new.max_usd);
+            CASE WHEN new.streams THEN 0 END, new.max_usd, new.rerun_of);
         IF known = '' AND EXISTS (SELECT FROM decisions WHERE job_id = new.id) THEN
             PERFORM conclude(new.id, 'cancelled');
         ELSIF new.thread IS NOT NULL THEN

@@ -13,6 +13,7 @@ BEGIN
         FROM jsonb_to_recordset(r.model_calls) AS c(model text, tier text, purpose text,
             failed boolean, cached boolean, input_tokens bigint, output_tokens bigint, usd float8,
             milliseconds float8)
+        WHERE c.milliseconds IS NOT NULL  -- a recorded reply is kept below, but was no call
         RETURNING usd)
     SELECT sum(usd) INTO spent FROM entered;
     PERFORM keep_exchanges(r) FROM jobs WHERE id = r.job AND NOT is_follow_up;

@@ -22,6 +22,7 @@ BEGIN
         SELECT DISTINCT * FROM gone WHERE thread IS NOT NULL ORDER BY 1, 2
     LOOP
         PERFORM FROM threads WHERE (target, name) = (t.target, t.thread) FOR UPDATE;
+        PERFORM remove_thread_starts(_ids, t.target, t.thread);
         DELETE FROM output_pieces WHERE (target, thread) = (t.target, t.thread) AND id NOT IN (
             SELECT unnest(output_pieces) FROM jobs WHERE (target, thread) = (t.target, t.thread));
     END LOOP;
@@ -42,6 +43,7 @@ BEGIN
                 AND id NOT IN (
                     SELECT job FROM outbox, unnest(job_ids || job_id) job WHERE job IS NOT NULL)
                 AND NOT EXISTS (SELECT FROM jobs c WHERE c.parent_id = j.id AND c.ended_at IS NULL)
+                AND NOT EXISTS (SELECT FROM jobs r WHERE r.rerun_of = j.id AND r.ended_at IS NULL)
                 -- A child goes after the job that waited for it, which may yet be retried.
                 AND (parent_seq IS NULL OR NOT EXISTS (SELECT FROM jobs p WHERE p.id = j.parent_id))
             ORDER BY ended_at LIMIT _most_jobs FOR UPDATE SKIP LOCKED) locked) counted

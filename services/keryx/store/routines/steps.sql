@@ -214,6 +214,8 @@ BEGIN
         ELSIF _states[s.n + 1] IS NOT NULL THEN
             INSERT INTO snapshots VALUES (s.job_id, s.seq, _states[s.n + 1])
             ON CONFLICT (job_id) DO UPDATE SET seq = excluded.seq, state = excluded.state;
+            r := _reports[s.place];
+            PERFORM keep_thread_start(s.job_id, _states[s.n + 1], r.cuts) WHERE r.cuts IS NOT NULL;
         END IF;
         IF s.is_unsettled THEN
             PERFORM settle_job(s.job_id);
