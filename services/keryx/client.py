@@ -222,6 +222,50 @@ class Client:
         """Run a failed or cancelled job on from where it stopped."""
         await self._decide("retry", id, by, note)
 
+    async def fork(
+        self,
+        id: str,
+        at: int,
+        *,
+        update: Mapping[str, Any] | None = None,
+        replace: Mapping[str, Any] | None = None,
+        result: Any = ...,
+        model: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        allow: Iterable[str] = (),
+        new_id: str | None = None,
+    ) -> str:
+        """Start a job that runs on from a step of that one, with edits. Returns its id.
+
+        `update` goes through the state's reducers, and `replace` past them. With `result`, the
+        step does not run. `allow` names tools and nodes whose effects may be repeated.
+        """
+        from keryx.rerun.starting import fork  # LangGraph is slow to import
+
+        edits = {"update": update, "replace": replace, "result": [] if result is ... else [result]}
+        changes = {"id": new_id, "model": model, "context": context}
+        return await fork(await self._ready(), self._settings, id, at, edits, allow, changes)
+
+    async def replay(
+        self,
+        id: str,
+        *,
+        model: str | None = None,
+        live_model: bool = True,
+        context: Mapping[str, Any] | None = None,
+        allow: Iterable[str] = (),
+        new_id: str | None = None,
+    ) -> str:
+        """Start a job that runs that one again from its recorded model replies. Returns its id.
+
+        With `model`, it has the recorded tool results instead. Only the tools and nodes in
+        `allow` may have effects.
+        """
+        from keryx.rerun.starting import replay
+
+        changes = {"id": new_id, "model": model, "context": context}
+        return await replay(await self._ready(), self._settings, id, live_model, allow, changes)
+
     async def delete(self, id: str, *, with_thread: bool = False, force: bool = False) -> None:
         """Remove an ended job and all that was derived from it. Its id stays taken.
 
