@@ -80,7 +80,7 @@ def trace(
 
 
 def _facts(job: "JobDetail") -> Iterator[tuple[str, str]]:
-    from keryx.cli.wording import brief, usage_in_words
+    from keryx.cli.wording import brief, rerun_in_words, usage_in_words
 
     facts = {
         "Job": job.id,
@@ -91,6 +91,7 @@ def _facts(job: "JobDetail") -> Iterator[tuple[str, str]]:
         "Input": None if job.input is None else brief(as_json(job.input)),
         "Thread": job.thread,
         "Parent": job.parent,
+        "Source": job.rerun and rerun_in_words(job.rerun),
         "Priority": job.priority,
         "Created": local_time(job.created_at),
         "Ended": job.ended_at and local_time(job.ended_at),

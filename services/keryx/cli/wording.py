@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from keryx.cli.terminal import as_json, as_text, counted, local_time, one_line
 from keryx.contracts.events import Event
 from keryx.contracts.messages import Effect, Usage, Wait
+from keryx.contracts.reruns import RerunLink
 from keryx.contracts.scores import DIMENSIONS, Score
 from keryx.contracts.views import DecisionView
 
@@ -23,7 +24,7 @@ def lines_of(event: Event) -> Iterator[Line]:
     """What a step did or decided. Most events say nothing that a person needs."""
     if event.type == "tool_result":
         style = {"success": "magenta", "skipped": "yellow"}.get(event.status or "", "red")
-        outcome = brief(event.tool_output or "")
+        outcome = brief(event.tool_output or "") + (" (recorded)" if event.replayed else "")
         yield Line("tool", f"{call_in_words(event.tool_name, event.tool_args)} -> {outcome}", style)
     elif event.type == "agent_delegate":
         task = brief((event.tool_args or {}).get("task"))
@@ -62,6 +63,10 @@ def call_in_words(tool: str | None, arguments: Any, most: int | None = _LONGEST)
     else:
         listed = as_json(arguments)
     return f"{one_line(tool or '', 80)}({listed if most is None else one_line(listed, most)})"
+
+
+def rerun_in_words(link: RerunLink) -> str:
+    return f"{link.kind} of {link.source}" + (f" at step {link.at}" if link.at else "")
 
 
 def usage_in_words(usage: Usage) -> str:
