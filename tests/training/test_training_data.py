@@ -122,7 +122,9 @@ def test_a_long_row_is_left_out_whole_and_counted(saved):
     ("row", "words"),
     [
         ('{"messages": [', "ends in the middle"),
-        ([], "A row is an object"),
+        ("[", "one object a line"),
+        (7, "A row is an object"),
+        ({"messages": [CHAT[0], {"role": "assistant", "text": "Hi"}]}, "messages.1 has neither"),
         ({"text": "Hi"}, "messages: Field required"),
         ({"messages": ["Hi"]}, "messages.0: Input should be a valid dictionary."),
         ({"messages": [said("robot", "Hi")]}, "messages.0.role"),

@@ -77,6 +77,8 @@ def read_rows(path: Path) -> list[Row]:
     try:
         for number, line in numbered_lines(opened(path)):
             try:
+                if line.lstrip().startswith("["):
+                    raise UsageError("This is a JSON list. Write one object a line instead.")
                 rows.append(_row(number, parsed(line)))
             except UsageError as error:
                 raise UsageError(f"{path}, line {number}: {error}") from None
@@ -106,6 +108,9 @@ def _row(number: int, value: Any) -> Row:
         place = ".".join(str(part) for part in problem["loc"] if "[" not in str(part))
         cause = problem["msg"].partition(" or instance of")[0]
         raise UsageError(f"{place}: {cause}.") from None
+    for index, message in enumerate(checked.messages):
+        if "content" not in message.model_fields_set and not message.tool_calls:
+            raise UsageError(f"messages.{index} has neither content nor tool_calls.")
     messages = [message.model_dump(exclude_none=True) for message in checked.messages]
     row = Row(number, messages, _as_written(value.get("tools")))
     if not row.turns:
