@@ -83,6 +83,14 @@ class RouteConfig(_Table):
     connect_seconds: _Seconds = 5
     breaker_failures: _Count = 5
     breaker_seconds: _Seconds = 5
+    _is_embedded: bool = False  # outlasts the copy that is given the embedded server's address
+
+    def model_post_init(self, _: object, /) -> None:
+        self._is_embedded = self.url == EMBEDDED
+
+    @property
+    def is_embedded(self) -> bool:
+        return self._is_embedded
 
     @field_validator("url")
     @classmethod

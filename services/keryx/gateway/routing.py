@@ -53,6 +53,7 @@ class Router:
             price = route.config.usd_per_million
             known = {"max_model_len": length, "usd_per_million": price and price.model_dump()}
             entry = {"id": route.name, "object": "model", "created": 0, "owned_by": "keryx"}
+            known |= {"embedded": route.config.is_embedded}  # scoring does not trust such a judge
             if route.is_pinned and route.serving:
                 entry |= {"id": route.serving.upstream.model, "parent": route.name}
             entries.append(entry | {name: value for name, value in known.items() if value})

@@ -78,7 +78,7 @@ async def chosen_model(*preferred: str | None) -> str:
 
 
 async def is_embedded(model: str) -> bool:
-    """Whether the embedded server answers to this name, as it or the gateway says."""
+    """The embedded server says so in its list of models, as does the gateway for a route to it."""
     server = server_for(current_step().settings)
     try:
         entry = await server.listed(model)
