@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import httpx
@@ -6,7 +7,9 @@ import pytest
 from keryx.contracts.errors import KeryxError
 from keryx.embedded import attach, prepare_model
 from keryx.embedded.model.source import ModelSource
+from keryx.learning.judge import is_embedded
 from tests.embedded.support import alive, listening_hosts, running, stack_processes, wait_until
+from tests.tools.steps import in_step
 
 LLAMA = "embedded.model.llama"
 
@@ -49,6 +52,9 @@ def test_a_stranger_and_a_listing_set_off_no_download(home, hub):
         refused = chat(stack.variables, "large " * 200_000, key="wrong")
         assert (refused.status_code, refused.json()["error"]["code"]) == (401, "invalid_api_key")
         assert [each["id"] for each in call(stack.variables, "/models").json()["data"]] == ["tiny"]
+        server = {f"model_{n}": stack.variables[f"KERYX_MODEL_{n.upper()}"] for n in ("url", "key")}
+        with in_step(server):  # scoring knows it, under any name
+            assert [asyncio.run(is_embedded(name)) for name in ("tiny", "other")] == [True, True]
         assert not stack.model_wanted()
     assert hub.requests == []
 

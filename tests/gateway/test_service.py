@@ -10,6 +10,7 @@ import psutil
 import pytest
 from dotenv import dotenv_values
 
+from keryx.learning.judge import is_embedded
 from keryx.testing import ScriptedModel
 from tests.cli.commands import Shell, only_line
 from tests.embedded.support import alive
@@ -17,6 +18,7 @@ from tests.gateway.support import Gate, gateways, words, write_config
 from tests.support.cluster import eventually
 from tests.support.collector import collecting_spans
 from tests.support.script import follow_the_objective, objective
+from tests.tools.steps import in_step
 
 
 @pytest.fixture
@@ -91,6 +93,8 @@ def test_dev_points_its_workers_at_the_gateway_and_keeps_provider_keys_from_them
     assert any("tools" in request.body for request in model.requests)
     env = dotenv_values(shell.folder / ".keryx" / "env")
     assert (env["KERYX_MODEL"], env["KERYX_MODEL_URL"] in dev.stderr) == ("inner", True)
+    with in_step({"model_url": env["KERYX_MODEL_URL"]}):  # scoring can tell the routes apart
+        assert [asyncio.run(is_embedded(name)) for name in ("local", "inner")] == [True, False]
     children = psutil.Process(dev.process.pid).children()
     workers = [child for child in children if "worker" in child.cmdline()]
     assert ["PAID" in worker.environ() for worker in workers] == [False] * 5

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from unittest.mock import AsyncMock
 
 import numpy
 import pytest
@@ -159,8 +160,17 @@ def test_the_fixture_scores_only_when_asked_as_the_manual_shows(keryx_app, monke
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     names["test_a_right_answer_is_harvested"](keryx_app)
 
-    model = ScriptedModel(plans=[plan("Add.")], actions=[say("4")], verdicts=[verdict(1)])
+    model = ScriptedModel(
+        plans=[plan("Add.")], actions=[say("4")], verdicts=[verdict(1)], grades=[grade(1, 1)]
+    )
     running = keryx_app(names["app"], model)
     id = running.run("What is 2 + 2?").id
     with pytest.raises(KeryxError, match="not scored"):
         running.wait_for_score(id)
+
+    # On request it is scored all the same. With the embedded judge, that does not harvest it.
+    monkeypatch.setattr("keryx.learning.judge.is_embedded", AsyncMock(return_value=True))
+    running.request_scores([id])
+    score = running.wait_for_score(id)
+    assert (score.overall, score.harvested) == (1, False)
+    assert "The embedded model's word alone" in score.why_not[0]

@@ -17,6 +17,7 @@ from keryx.runtime import StepError, current_step
 PURPOSE = "score"
 _LARGEST_PART = 64_000  # tokens; models overlook much of a longer prompt
 _SMALLEST_PART = 200
+_SCHEMA_TOKENS = 200  # the reply's schema is added to the prompt
 _MOST_REASONS = 5
 
 
@@ -92,10 +93,13 @@ async def is_embedded(model: str) -> bool:
 
 async def read_on(record: Record, reading: Reading, model: str) -> Reading:
     """One more part, for the running step. Raises StepError or a StepSignal."""
-    context = current_step().context_tokens = await context_of(model)
-    room = min(context * 3 // 4, _LARGEST_PART) - tokens_in(prompt("system"))  # the rest: replies
+    step = current_step()
+    context = step.context_tokens = await context_of(model)
+    for_the_reply = max(context // 4, step.settings.model_max_tokens or 0)
+    fixed = tokens_in(prompt("system")) + _SCHEMA_TOKENS
+    room = max(min(context - for_the_reply, _LARGEST_PART) - fixed, _SMALLEST_PART)
     start, number = reading["position"], reading["parts"] + 1
-    text = part_at(record.text, start, max(room, _SMALLEST_PART))
+    text = part_at(record.text, start, room)
     if len(text) == len(record.text):
         question, is_last = prompt("whole", text=text), True
     else:
