@@ -188,6 +188,21 @@ async def test_a_failed_job_is_scored_with_no_second_letter_and_anew_once_retrie
     assert [letter.kind for letter in await letters_of(client, id)] == ["low_score"]
 
 
+async def test_forks_and_replays_keep_to_the_graph_and_are_not_harvested(client):
+    source = (await scored(client, graded(LOOKUP))).job_id
+    ids = [
+        await client.replay(source),
+        await client.fork(source, at=3, result="found b"),
+        await client.fork(source, at=2, replace={"plan": ["Look"], "outputs": []}),
+    ]
+    assert [(await client.wait(id)).status for id in ids] == ["completed"] * 3
+    await client.request_scores(ids)
+    for id in ids:
+        score = await client.wait_for_score(id)
+        assert (score.overall, score.harvested) == (1, False), score
+        assert score.why_not == ["It is a fork, a replay or a case of an evaluation."]
+
+
 async def test_nothing_is_queued_if_one_job_cannot_be_scored(scoring, client):
     id = (await scored(client, graded())).job_id
     waiting = await client.run(graded([("refund", {"to": "bo"})]))

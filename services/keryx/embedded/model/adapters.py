@@ -59,6 +59,7 @@ class Adapters:
         if source.adapter:
             roots[source.default_name] = str(source.adapter.path)
         card = {"object": "model", "created": 0, "owned_by": "keryx"}
+        card["embedded"] = True  # scoring does not trust such a judge
         return [{"id": source.name, **card}] + [
             {"id": name, **card, "root": root, "parent": source.name}
             for name, root in roots.items()
