@@ -188,7 +188,7 @@ async def test_a_failed_job_is_scored_with_no_second_letter_and_anew_once_retrie
     assert [letter.kind for letter in await letters_of(client, id)] == ["low_score"]
 
 
-async def test_forks_and_replays_keep_to_the_graph_and_are_not_harvested(client):
+async def test_forks_and_replays_keep_to_the_graph_and_are_not_harvested(scoring, client):
     source = (await scored(client, graded(LOOKUP))).job_id
     ids = [
         await client.replay(source),
@@ -201,6 +201,7 @@ async def test_forks_and_replays_keep_to_the_graph_and_are_not_harvested(client)
         score = await client.wait_for_score(id)
         assert (score.overall, score.harvested) == (1, False), score
         assert score.why_not == ["It is a fork, a replay or a case of an evaluation."]
+    assert any("Plan: (1) Look\n" in request.text for request in scoring.model.requests)
 
 
 async def test_nothing_is_queued_if_one_job_cannot_be_scored(scoring, client):

@@ -8,11 +8,13 @@ from typing import Any
 
 from keryx.contracts.events import Event
 from keryx.graph.codec import decode
+from keryx.graph.state import REPLACE
 from keryx.learning.evidence import Fields
 from keryx.learning.record import Record, entry, record_of
 from keryx.learning.scorers import Run, ToolCall
 from keryx.store import scoring as store
-from keryx.store.scoring import Ending, Rows
+from keryx.store.scoring import Ending
+from keryx.store.statements import Rows
 
 
 @dataclass
@@ -77,6 +79,8 @@ class _Log:
 
     def acts_in(self, body: bytes) -> Iterator[Fields]:
         for key, value in decode(body, lambda name, kept: self._lists[name][:kept]):
+            if key == REPLACE and "plan" in value:  # a fork's edit
+                key, value = "plan", value["plan"]
             if key == "plan":
                 self._lists[key] = value
                 yield _decided(plan=value)

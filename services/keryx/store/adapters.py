@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from keryx.contracts.encoding import dumps
 from keryx.store.database import Database
-from keryx.store.memory import Rows
+from keryx.store.statements import Rows
 
 ROW_DIGEST_BYTES = 8
 

@@ -1,10 +1,10 @@
 """What is asked of Postgres about memories, from a step or from a command."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-Rows = Callable[..., Awaitable[list[tuple[Any, ...]]]]  # runs a named query
+from keryx.store.statements import Rows as Rows
 
 # pgvector's index is tried for once a scan takes milliseconds, while building it takes seconds.
 # The extension is never created unasked: one built for another processor crashes its server.

@@ -1,12 +1,11 @@
 """What the step that scores a job reads and stores."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Any, NamedTuple
 
 from keryx.contracts.encoding import dumps
 from keryx.contracts.scores import DIMENSIONS, Rating, ScorerResult
-
-Rows = Callable[..., Awaitable[list[tuple[Any, ...]]]]
+from keryx.store.statements import Rows
 
 _PAGE = 64
 _TURNS = 10  # as many as an agent is shown

@@ -1,8 +1,12 @@
 """The SQL files beside this module, made ready for one schema."""
 
 import re
+from collections.abc import Awaitable, Callable
 from functools import cache
 from importlib.resources import files
+from typing import Any
+
+Rows = Callable[..., Awaitable[list[tuple[Any, ...]]]]  # runs a named query
 
 # Functions carry their own search path, because a pooler does not keep a session's. Tables start
 # empty and plans are cached, so the planner must be kept from learning to scan them.
