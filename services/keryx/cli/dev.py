@@ -19,6 +19,9 @@ def dev(
     no_workers: Annotated[
         bool, typer.Option("--no-workers", help="Start only Postgres and the broker.")
     ] = False,
+    no_console: Annotated[
+        bool, typer.Option("--no-console", help="Leave the console and the HTTP API out.")
+    ] = False,
     gateway: Annotated[
         Path | None,
         typer.Option(
@@ -28,7 +31,9 @@ def dev(
         ),
     ] = None,
 ) -> None:
-    """Run the embedded stack and a worker per role, until stopped."""
+    """Run the embedded stack, a worker per role and the console, until stopped."""
+    from keryx.api.listening import url_of
+    from keryx.cli.dev_console import open_console_port
     from keryx.cli.dev_gateway import DevGateway
     from keryx.cli.dev_stack import DevStack
     from keryx.cli.servers import adopt, own_settings
@@ -40,6 +45,7 @@ def dev(
     settings = own_settings(app=app)
     home = Home(settings.home)
     models = DevGateway.if_configured(gateway, settings)
+    console = None if no_workers or no_console else open_console_port()
     if settings.app:
         os.environ["KERYX_APP"] = _from_anywhere(settings.app)
     with attach(home.path) as stack:
@@ -51,6 +57,7 @@ def dev(
         shared_models = models.point_workers_here(stack) if models else {}
         adopt(stack.variables)
         shared = {name: value for name in (*_NAMING, "KERYX_APP") if (value := os.getenv(name))}
+        shared |= {"KERYX_API_URL": url_of(console)} if console else {}
         with only_dev, DevStack(stack, own_settings(), models) as running:
             if not running.start(with_workers=not no_workers):
                 return
@@ -58,9 +65,11 @@ def dev(
             stack.write_env(shared | shared_models, with_model=with_model)
             if models:
                 say(models.in_words)
+            if console:
+                say(f"The console is at {url_of(console)}")
             say(f"keryx is ready: Kafka at {stack.variables['KERYX_KAFKA']}, {running.in_words}.")
             say(f"Other commands find it through {home.env}. Ctrl-C stops it.")
-            running.supervise()
+            running.supervise(console)
 
 
 def _set_other_servers_aside() -> None:

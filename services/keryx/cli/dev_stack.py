@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import signal
+import socket
 import threading
 import time
 from collections.abc import Iterable
 
 from keryx.bus.topics import KEEPER, STANDARD_ROLES
+from keryx.cli.dev_console import ConsoleProcess, has_a_visitor
 from keryx.cli.dev_gateway import DevGateway, GatewayProcess
 from keryx.cli.exits import WRONG_USE
 from keryx.cli.role_process import RoleProcess
@@ -25,6 +27,7 @@ class DevStack:
         self._stack = stack
         self._models = models
         self._gateway: list[GatewayProcess] = []  # one or none
+        self._console: list[ConsoleProcess] = []  # likewise
         self._settings = settings
         self._workers: dict[str, RoleProcess] = {}
         self._signals = 0
@@ -41,7 +44,7 @@ class DevStack:
 
     @property
     def _children(self) -> list[RoleProcess]:
-        return [*self._gateway, *self._workers.values()]
+        return [*self._gateway, *self._console, *self._workers.values()]
 
     @property
     def in_words(self) -> str:
@@ -59,13 +62,15 @@ class DevStack:
             asyncio.run(self._make_schema_and_topics(self._roles_of_app()))
         return not self._signals
 
-    def supervise(self) -> None:
+    def supervise(self, console_port: socket.socket | None) -> None:
         """Until a signal, or the end of a server."""
         download = threading.Thread(target=_show_download, daemon=True)
         while not self._signals:
             self._stack.check()
             for child in self._children:
                 child.revive()
+            if console_port and not self._console and has_a_visitor(console_port):
+                self._console.append(ConsoleProcess(console_port))
             if download.ident is None and self._stack.model_wanted():
                 download.start()
             time.sleep(_LOOK_SECONDS)
@@ -74,7 +79,7 @@ class DevStack:
         # The keeper goes last, so that it publishes what the others finish.
         self._drain([worker for role, worker in self._workers.items() if role != KEEPER])
         self._drain([worker for role, worker in self._workers.items() if role == KEEPER])
-        self._drain([*self._gateway])
+        self._drain([*self._gateway, *self._console])
 
     def _until_gateway_is_up(self, gateway: GatewayProcess) -> None:
         while not self._signals and not gateway.is_ready:

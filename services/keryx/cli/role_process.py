@@ -17,6 +17,8 @@ _HEALTHY_SECONDS = 30  # a life this long forgives earlier deaths
 
 
 class RoleProcess:
+    shared_fds: Sequence[int] = ()
+
     def __init__(self, role: str) -> None:
         self.role = role
         # Until all are up, output is held: a bad app would be reported once by every role.
@@ -71,6 +73,7 @@ class RoleProcess:
         self.process = spawn(
             python_module("keryx", *arguments),
             environment | {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"},
+            pass_fds=self.shared_fds,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 
+from keryx.api.settings import ApiSettings
 from keryx.contracts.errors import KeryxError, did_you_mean
 from keryx.doctor.findings import Finding, listed, ok, problem
 from keryx.embeddings.settings import EmbeddingSettings
@@ -20,7 +21,7 @@ _READ_ELSEWHERE = (
     "EMBEDDED_THREADS",
     "FAULT",
 )
-_FEATURES = (EmbeddingSettings, MemorySettings, MonitorSettings, ScoreSettings)
+_FEATURES = (ApiSettings, EmbeddingSettings, MemorySettings, MonitorSettings, ScoreSettings)
 
 
 def known_variables() -> list[str]:

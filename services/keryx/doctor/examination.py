@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from keryx.bus.topics import KEEPER, Topics
 from keryx.doctor import fleet as fleet_checks
 from keryx.doctor.adapters import check_adapters
+from keryx.doctor.api import check_api
 from keryx.doctor.configuration import check_app, check_embedded, check_settings
 from keryx.doctor.findings import Finding, skipped
 from keryx.doctor.gateway import check_gateway
@@ -22,7 +23,7 @@ def examine(load_settings: Callable[[], Settings]) -> list[Finding]:
     if settings is None:
         return findings
     roles, loaded = check_app(settings.app)
-    findings += [loaded, *check_gateway()]
+    findings += [loaded, *check_gateway(), *check_api(settings)]
     if settings.kafka or settings.database_url:
         return findings + asyncio.run(_check_servers(settings, roles))
     return [*findings, check_embedded(settings), *asyncio.run(check_models(settings))]

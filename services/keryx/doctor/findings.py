@@ -24,6 +24,7 @@ Check = Literal[
     "gateway",
     "adapters",
     "monitor",
+    "api",
 ]
 
 ASK_ADMINISTRATOR = "`keryx migrate --print` lists what an administrator must provide."

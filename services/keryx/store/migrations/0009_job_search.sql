@@ -5,4 +5,4 @@ ALTER TABLE versions ADD COLUMN drawing json;  -- null until a worker of this re
 -- These hold no job that simply runs and completes, and no column that a step changes.
 CREATE INDEX jobs_halted ON jobs (status, arrival)
     WHERE status IN ('waiting', 'failed', 'cancelled');
-CREATE INDEX dead_letters_open ON dead_letters (kind, id) WHERE redriven_at IS NULL;
+CREATE INDEX dead_letters_open ON dead_letters (id) WHERE redriven_at IS NULL;
