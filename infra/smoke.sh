@@ -19,9 +19,12 @@ result="$(docker compose exec -T executor keryx run --json "What is 1234 * 5678,
 echo "$result"
 trace="$(jq --exit-status --raw-output 'select(.status == "completed").trace_id' <<<"$result")"
 
+curl --silent --fail --oauth2-bearer public-compose-token http://127.0.0.1:8300/v1/jobs |
+    jq --exit-status '.jobs[0].status == "completed"'
 finds invoke_agent "http://127.0.0.1:16686/api/traces/$trace"
 finds agent:default 'http://127.0.0.1:9090/api/v1/query?query=keryx_job_seconds_count>0'
 finds answered 'http://127.0.0.1:9090/api/v1/query?query=keryx_gateway_calls_total>0'
 finds counted 'http://127.0.0.1:9090/api/v1/query?query=keryx_monitor_events_total>0'
+finds keryx_api_ 'http://127.0.0.1:9090/api/v1/query?query=keryx_api_streams'
 finds keryx-jobs "http://127.0.0.1:3000/api/search"
 finds keryx-keeper "http://127.0.0.1:3000/api/datasources/proxy/uid/jaeger/api/services"

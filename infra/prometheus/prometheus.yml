@@ -16,3 +16,7 @@ scrape_configs:
         type: A
         port: 8400
         refresh_interval: 10s
+      - names: [api]
+        type: A
+        port: 8300
+        refresh_interval: 10s

@@ -4,12 +4,14 @@ import json
 import signal
 from pathlib import Path
 
+import httpx
 from dotenv import dotenv_values
 
 from keryx.embedded import is_running
 from keryx.testing import ScriptedModel
 from tests.cli.commands import only_line
 from tests.embedded.support import alive, running, wait_until
+from tests.support.cluster import PATIENCE
 from tests.support.script import follow_the_objective, objective
 
 APP = "--app", str(Path(__file__).with_name("small_app.py"))
@@ -62,6 +64,12 @@ def test_dev_serves_every_role_revives_one_and_drains(shell):
     dev = shell.start("dev", *APP).says("keryx is ready")
     assert "Another `keryx dev`" in only_line(shell.keryx("dev"), 1)
     assert shell.keryx("run", "--id", "early").returncode == 0
+
+    console = dotenv_values(shell.folder / ".keryx" / "env")["KERYX_API_URL"]
+    assert f"The console is at {console}" in dev.stderr
+    assert not [one for one in dev.descendants() if "serve" in one.cmdline()]  # until it is used
+    early = httpx.get(f"{console}/v1/jobs/early", trust_env=False, timeout=PATIENCE)
+    assert early.json()["status"] == "completed"
 
     running(dev.descendants(), "desk").kill()
     dev.says("The desk worker ended with signal 9")

@@ -23,6 +23,7 @@ IMAGE_ENV = dict(
 SECRETS = {  # as the manual makes them
     "keryx": {"KERYX_DATABASE_URL": "postgresql://db/keryx"},
     "keryx-model": {"KERYX_MODEL_KEY": "a-callers-key"},
+    "keryx-api": {"KERYX_API_TOKEN": "a-token-for-the-api"},
     "keryx-gateway": {"KERYX_GATEWAY_KEYS": "a-callers-key", "VLLM_API_KEY": "a-providers-key"},
 }
 
@@ -42,9 +43,11 @@ def compose():
         if "env_file" in service:
             check = service.get("healthcheck", {}).get("test")
             mounts = [volume.split(":") for volume in service["volumes"] if volume.startswith("./")]
+            own = service.get("environment", {}).items()
+            defaults = {name: re.sub(r"\$\{\w+:-(.*)\}", r"\1", value) for name, value in own}
             yield Launch(
                 service["command"],
-                IMAGE_ENV | dotenv_values(ROOT / service["env_file"][0]),
+                IMAGE_ENV | dotenv_values(ROOT / service["env_file"][0]) | defaults,
                 float(service.get("stop_grace_period", "10s").removesuffix("s")),
                 health_check=check,
                 port=check and int(re.search(r":(\d+)/", check[-1])[1]),

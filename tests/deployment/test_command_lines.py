@@ -29,6 +29,10 @@ def start(cluster, launch, here):
         config.write_text(re.sub(r"http://[^\"]+", cluster.model.url, routes))
         words = {path: str(config), str(launch.port): "0", "0.0.0.0": "127.0.0.1"}
         assert set(words) <= set(launch.arguments)
+    elif launch.arguments[0] == "serve":
+        words = {str(launch.port): "0", "0.0.0.0": "127.0.0.1"}
+        assert set(words) <= set(launch.arguments)
+        assert "KERYX_API_TOKEN" in env  # or it would refuse that address
     elif launch.port:
         assert launch.env["KERYX_STATUS_ADDRESS"].endswith(f":{launch.port}")
     return cluster.fork([words.get(word, word) for word in launch.arguments], env)
@@ -98,15 +102,16 @@ def test_only_the_gateway_gets_providers_keys_and_only_tools_the_shared_files():
     assert [name for name, s in launches.COMPOSE.items() if "files:/files" in str(s)] == ["tool"]
 
 
-def test_the_gateways_service_leads_to_its_pods_alone():
-    service = launches.manifests("Service")["keryx-gateway"]["spec"]
+@pytest.mark.parametrize("own", ["keryx-gateway", "keryx-api"])
+def test_a_service_leads_to_its_own_pods_alone(own):
+    service = launches.manifests("Service")[own]["spec"]
     pods = {name: d["spec"]["template"] for name, d in launches.manifests("Deployment").items()}
     selector = service["selector"].items()
 
     chosen = [name for name, pod in pods.items() if selector <= pod["metadata"]["labels"].items()]
 
-    assert chosen == ["keryx-gateway"]
-    [port] = pods["keryx-gateway"]["spec"]["containers"][0]["ports"]
+    assert chosen == [own]
+    [port] = pods[own]["spec"]["containers"][0]["ports"]
     assert [one["port"] for one in service["ports"]] == [port["containerPort"]]
 
 

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from tests.api.support import serve
 from tests.monitor import support as monitors
 from tests.observing.prometheus import ALERTS, DASHBOARDS, panel_queries, prometheus
 from tests.support.cluster import ROOT, Cluster, eventually, variables
@@ -82,13 +83,15 @@ async def test_what_happens_is_counted_with_no_label_that_a_sender_chose(watched
 async def test_every_dashboard_and_alert_query_names_series_that_prometheus_has(watched, tmp_path):
     require("prometheus")
     cluster, keeper, worker, monitor, gateways_port = watched
-    ports = [gateways_port, *(process.status_port for process in (keeper, worker, monitor))]
+    api = serve(cluster)
+    ports = [gateways_port, api.port, *(one.status_port for one in (keeper, worker, monitor))]
     with prometheus(tmp_path, ports) as ask:
 
         def series(query):
             return (ask("query", query=query) or {}).get("result")
 
-        await eventually(lambda: series("sum(up) == 4"), "all being scraped")
+        await eventually(lambda: series("sum(up) == 5"), "all being scraped")
+        api.get("jobs")
         result = await load(cluster, keeper)
         async with cluster.client() as client:
             await client.run(objective(*[[("lookup", {"name": "the same"})]] * 4))  # a finding

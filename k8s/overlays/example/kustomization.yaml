@@ -5,6 +5,7 @@ namespace: keryx
 resources:
   - namespace.yaml
   - ../../base
+  - ../../api
   - ../../gateway
   - files-claim.yaml  # this and its patch only if your agents have file tools
 patches:

@@ -141,7 +141,8 @@ class _Stream(Response):
                 await write(frames)
                 last_news = last_write = now
             elif _is_at_rest(status) or not self._follow:
-                return await write([f"event: end\ndata: {dumps({'status': status})}\n\n"])
+                await write([f"event: end\ndata: {dumps({'status': status})}\n\n"])
+                return
             else:
                 if now - last_write > _KEEP_ALIVE_SECONDS:
                     await write([": keep-alive\n\n"])

@@ -79,11 +79,15 @@ function nodesOf(job, steps, edges) {
 
 function box(node, isChosen, choose) {
   const onclick = () => choose(isChosen ? null : node.name);
-  const onkeydown = (event) => ["Enter", " "].includes(event.key) && (event.preventDefault(), onclick());
+  const onkeydown = (event) => {
+    if (event.key !== "Enter" && event.key !== " ") return;
+    event.preventDefault();
+    onclick();
+  };
   return h(
     "g.node",
     { key: node.name, class: node.tone, transform: `translate(${node.x} ${node.y})`, tabindex: 0, role: "button",
-      "aria-pressed": String(isChosen), onclick, onkeydown: (event) => void onkeydown(event) },
+      "aria-pressed": String(isChosen), onclick, onkeydown },
     h("title", `${node.name}, run by ${node.role} workers. Click to list only its steps.`),
     h("rect", { x: -node.width / 2, y: -HEIGHT / 2, width: node.width, height: HEIGHT, rx: 9 }),
     h("text.name", { y: -2 }, node.label),

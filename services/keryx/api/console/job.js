@@ -17,12 +17,12 @@ const ENDED_LOOKS = { completed: ["good", "check"], cancelled: ["quiet", "close"
 
 export function jobPage(page, id) {
   const watched = watchJob(page, id);
-  const window = {};
+  const range = {};
   let isAskedToCancel = false;
   let hasScrolled = !page.query.step;
 
   const closeStep = () => page.setQuery({ step: null }, { reload: false });
-  const filter = (changes) => ((window.first = null), page.setQuery(changes, { reload: false }));
+  const filter = (changes) => ((range.first = null), page.setQuery(changes, { reload: false }));
   page.keys = { Escape: closeStep };
 
   function actions(job) {
@@ -52,7 +52,7 @@ export function jobPage(page, id) {
       node && button([node, icon("close")], () => filter({ node: null }), "small"),
       (troubled.length > 0 || only) && segments("Steps", choices, only ?? "", (to) => filter({ only: to })));
     const none = watched.steps.length ? "No step matches." : job.ended_at ? "No step ran." : "No step has begun.";
-    return card("Timeline", tools, listed.length ? timeline(page, listed, watched.eventsOf, window) : h("p.body.quiet", none));
+    return card("Timeline", tools, listed.length ? timeline(page, listed, watched.eventsOf, range) : h("p.body.quiet", none));
   }
 
   return () => {

@@ -42,7 +42,7 @@ const shell = {
   toast(text) {
     notice = text;
     clearTimeout(noticeTimer);
-    noticeTimer = setTimeout(() => shell.toast(null), text ? 4000 : 2 ** 30);
+    if (text) noticeTimer = setTimeout(() => shell.toast(null), 4000);
     shell.draw();
   },
 };

@@ -54,8 +54,10 @@ export function card(title, aside, ...body) {
 }
 
 export function button(label, onclick, kind = "", isBusy = false) {
+  // A double click's second half could land on whatever has just taken the button's place.
+  const once = (event) => void (event.detail > 1 || onclick(event));
   // Not `disabled`, which would take the focus away.
-  return h("button.button", { type: "button", class: kind, onclick, "aria-busy": isBusy && "true" }, label);
+  return h("button.button", { type: "button", class: kind, onclick: once, "aria-busy": isBusy && "true" }, label);
 }
 
 /** One choice among a few. `options` maps each value to its label. */

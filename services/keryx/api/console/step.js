@@ -77,7 +77,7 @@ function modelCall({ purpose, model, messages, tools, reply }) {
     h(".label", h("code", model), purpose),
     messages
       ? h("details", h("summary", "Prompt", h("small", counted(messages.length, "message"))),
-          messages.map((one) => [h(".label", one?.role), message(one)]), tools && [h(".label", "Tools"), value(tools)])
+          messages.map((one) => [h(".label", asText(one?.role)), message(one)]), tools && [h(".label", "Tools"), value(tools)])
       : h("small", "Its prompt was not recorded."),
     h(".label", "Reply"),
     message(reply),

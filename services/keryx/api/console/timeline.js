@@ -16,15 +16,15 @@ export function timeOf(step) {
   return (step.ended_at ? Date.parse(step.ended_at) : Date.now()) - Date.parse(step.started_at);
 }
 
-export function timeline(page, steps, eventsOf, window) {
+export function timeline(page, steps, eventsOf, range) {
   const chosen = steps.findIndex((step) => String(step.index) === page.query.step);
   // Fixed when first shown, so that the rows stay put as steps are added.
-  window.first ??= Math.max(0, chosen < 0 ? steps.length - ROWS : chosen - ROWS / 2);
-  const { first } = window;
+  range.first ??= Math.max(0, chosen < 0 ? steps.length - ROWS : chosen - ROWS / 2);
+  const { first } = range;
   const shown = steps.slice(first, first + ROWS);
   const later = steps.length - first - shown.length;
   const bars = barsOf(shown);
-  const turn = (label, to) => button(label, () => ((window.first = to), page.draw()), "more");
+  const turn = (label, to) => button(label, () => ((range.first = to), page.draw()), "more");
   return [
     first > 0 && turn(`Show earlier: ${counted(first, "step")}`, Math.max(0, first - ROWS)),
     h("ol.timeline", shown.map((step) => row(page, step, eventsOf(step), bars.get(step)))),
@@ -76,7 +76,7 @@ function row(page, step, events, bar) {
   );
 }
 
-export const nameOf = (step) => ({ __start__: "start", __join__: "join" })[step.node.startsWith("__") && step.node] ?? step.node;
+export const nameOf = (step) => step.node.replace(/^__(start|join)__$/, "$1");
 
 function summaryOf(step, events) {
   if (step.error) return step.error.message;

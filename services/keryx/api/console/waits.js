@@ -38,7 +38,7 @@ const KINDS = {
 
   guard: ({ detector, message, ...rest }, answer) => ({
     title: `The guard holds this job: ${words(String(detector))}`,
-    body: [h("p", message), h("details", h("summary", "The finding"), value(rest))],
+    body: [h("p", String(message)), h("details", h("summary", "The finding"), value(rest))],
     controls: [
       answer("Let it go on", "Let go on", () => true, "primary"),
       answer("Stop the job", "Stopped", () => false, "danger"),
