@@ -17,12 +17,13 @@ FROM generate_series(1, {jobs}) n, LATERAL (SELECT
     json_build_object('ticket', n) AS metadata,
     now() - interval '30 days' * (1 - n::float8 / {jobs}) AS sent) made;
 
+UPDATE jobs SET target = 'graph:long' WHERE id = 'job-1';
 INSERT INTO job_ids SELECT id, md5(id) FROM jobs;
 
 INSERT INTO steps (job_id, seq, superstep, base, width, node, role, priority, state, worker, writes,
     started_at, ended_at)
-SELECT id, seq, seq, seq - 1, 1, 'executor', 'executor', 1, 'done', 'worker-1', '\x90', created_at,
-    created_at
+SELECT id, seq, seq, seq - 1, 1, 'executor', 'executor', 1, 'done', 'worker-1',
+    '\x9192a16e01', created_at, created_at  -- the writes are [["n", 1]]
 FROM jobs, generate_series(1, CASE WHEN id = 'job-1' THEN 500 ELSE 8 END) seq;
 
 INSERT INTO model_calls (job_id, target, model, tier, purpose, failed, cached, input_tokens,

@@ -85,7 +85,7 @@ def test_a_job_is_sent_watched_and_approved_and_markup_stays_text(api, browse):
         press(page, "Approve")
         expect(page.locator(".answer")).to_contain_text(f"{MARKUP} | found order | paid ada")
         expect(page.locator("g.node", has_text="executor")).to_contain_text("4×")  # noqa: RUF001
-        expect(page.locator(".edge.untaken")).to_have_count(6)
+        expect(page.locator(".edge.untaken")).to_have_count(5)
         page.reload()  # the address holds the step
         expect(page.locator(".inspector h2")).to_have_text("Step 3tool")
         page.keyboard.press("j")
@@ -116,6 +116,7 @@ def test_dead_letters_are_redriven(api, browse):
         expect(failed).to_contain_text("Redriven")
         failed.get_by_role("link").click()
         expect(page.locator(".standing")).to_contain_text("Completed.")
+        expect(page.locator(".step")).to_contain_text('done=["a"]')
 
     assert api.result("mistyped")["status"] == "completed"
 

@@ -1,6 +1,7 @@
 """schemathesis, on every route. docs/api.md says how to run it for longer."""
 
 import os
+from collections import Counter
 
 import hypothesis
 import schemathesis
@@ -18,13 +19,18 @@ def test_no_request_is_a_server_error(api):
     api.run(id="0", objective=objective([("refund", {"to": "ada"})]), stream=True)
     api.run(id="1", **steps({"name": "a", "raise": "ValueError"}))
     api.cluster.produce({"id": "2"})
-    schema = schemathesis.openapi.from_dict(api.get("openapi.json"))
+    document = api.get("openapi.json")
+    for operation in (one for path in document["paths"].values() for one in path.values()):
+        del operation["security"]  # or many a case would only leave the token out
+    schema = schemathesis.openapi.from_dict(document)
     modes = list(schemathesis.GenerationMode)
     statuses = []
 
     def attempt(case, known):
-        if known and "id" in (case.path_parameters or ()):  # or nearly all would be a 404
-            case.path_parameters["id"] = known
+        if known:  # or nearly all would be a 404, or break the rule that the schema cannot state
+            case.path_parameters = dict.fromkeys(case.path_parameters or (), known)
+            if case.path == "/v1/jobs" and isinstance(case.body, dict):
+                case.body = case.body | {"graph": "script", "agent": None, "objective": None}
         case.query = (case.query or {}) | {"follow": "false"}  # a live job's stream has no end
         case.query.pop("wait", None)  # it would, for a job that does not exist
         reply = case.call(base_url=api.url, headers={"Authorization": f"Bearer {TOKEN}"})
@@ -35,7 +41,7 @@ def test_no_request_is_a_server_error(api):
     for found in schema.get_all_operations():
         operation = found.ok()
         cases = hypothesis.strategies.one_of(operation.as_strategy(mode) for mode in modes)
-        known = hypothesis.strategies.sampled_from(["0", "1", "2", None])
+        known = hypothesis.strategies.sampled_from(["1", "0", "2", None])
         settings = hypothesis.settings(
             max_examples=EXAMPLES,
             derandomize=True,
@@ -45,5 +51,5 @@ def test_no_request_is_a_server_error(api):
         )
         settings(hypothesis.given(cases, known)(attempt))()
 
-    print(f"{len(statuses):,} requests")
+    print(f"{len(statuses):,} requests: {sorted(Counter(statuses).items())}")
     assert {200, 202, 404, 422} <= set(statuses)

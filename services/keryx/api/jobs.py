@@ -11,20 +11,18 @@ from pydantic import Field, SkipValidation
 
 from keryx.api.backend import Backend, Cursor, JobId, Limit, Served
 from keryx.api.errors import HttpError
-from keryx.api.showing import shown
+from keryx.api.showing import shown, title_of
 from keryx.api.standing import Standing, standing_of
-from keryx.contracts.encoding import dumps
+from keryx.api.steps import briefs_of
 from keryx.contracts.errors import UsageError
 from keryx.contracts.messages import Job, Name, Outbound, Result
 from keryx.contracts.views import Drawing, JobDetail, JobStatus, JobSummary
-from keryx.redaction import redact
 from keryx.store import browsing, reading
 from keryx.store.jobs import NoSuchJobError
 
 router = APIRouter(tags=["jobs"])
 
 _INTAKE_SECONDS = 2
-_LONGEST_TITLE = 200
 
 
 class Submission(Job):
@@ -52,6 +50,7 @@ class JobView(JobDetail):
     standing: Standing
     metadata: dict[str, Any]
     drawing: Drawing | None
+    wrote: dict[int, str] = Field(description="For a graph: what its steps wrote, in brief.")
     trace_id: str
     trace_url: str | None
 
@@ -104,14 +103,16 @@ async def list_jobs(
         before=cursor,
         most=limit,
     )
-    return JobPage(jobs=[ListedJob(**row, title=_title(row)) for row in rows], next=after)
+    return JobPage(jobs=[ListedJob(**row, title=title_of(row)) for row in rows], next=after)
 
 
 @router.get("/jobs/{id}")
 async def read_job(
     served: Served,
     id: JobId,
-    from_step: Annotated[int, Query(ge=0, description="Leaves out the steps before it.")] = 0,
+    from_step: Annotated[
+        int, Query(ge=0, lt=2**31, description="Leaves out the steps before it.")
+    ] = 0,
 ) -> JobView:
     """With secrets masked and long values cut, and never with its `context`."""
     try:
@@ -123,17 +124,15 @@ async def read_job(
     if not rows:
         raise NoSuchJobError(id)
     around, template = rows[0], served.own.trace_url
-    metadata = shown(around["metadata"])
-    result = job.result and job.result.model_copy(
-        update={"output": shown(job.result.output), "metadata": metadata}
-    )
+    result = job.result and _shown_result(job.result)
     cleaned = {
         "objective": shown(job.objective),
         "input": shown(job.input),
         "steps": [step for step in job.steps if step.index >= from_step],
         "decisions": [d.model_copy(update={"value": shown(d.value)}) for d in job.decisions],
+        "wrote": await briefs_of(served.database, id, from_step) if job.graph else {},
         "result": result,
-        "metadata": metadata,
+        "metadata": shown(around["metadata"]),
         "trace_url": template and template.replace("{trace_id}", around["trace_id"]),
     }
     return JobView(**dict(job) | around | cleaned, standing=standing)
@@ -156,16 +155,20 @@ async def read_result(
     return result
 
 
+def _shown_result(result: Result) -> Result:
+    effects = [e.model_copy(update={"arguments": shown(e.arguments)}) for e in result.effects]
+    return result.model_copy(
+        update={
+            "output": shown(result.output),
+            "metadata": shown(result.metadata),
+            "effects": effects,
+        }
+    )
+
+
 async def _missing(served: Backend, id: str) -> Exception:
     [counts] = await served.database.records("count_what_is_open")
     if counts["has_keeper"]:
         return NoSuchJobError(id)
     hint = "No keeper is running, so one that was sent lately has not been taken in."
     return HttpError(404, "no_such_job", f"There is no job {id}. {hint}")
-
-
-def _title(row: dict[str, Any]) -> str | None:
-    if row["objective"] is None and row["input"] is None:
-        return None
-    text = redact(row["objective"]) if row["objective"] else dumps(shown(row["input"]))
-    return text[:_LONGEST_TITLE]

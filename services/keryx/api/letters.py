@@ -22,6 +22,7 @@ router = APIRouter(tags=["dead letters"])
 
 LetterId = Annotated[int, Path(ge=0, le=browsing.NEWEST)]
 _CONTEXT = re.compile(r"context", re.IGNORECASE)
+_LEFT_OUT = re.compile(rf'{re.escape(MASK)}|… \([\d,]+ more[a-z ]*\)|"…":"[\d,]+ more"')
 
 
 class Letter(Outbound):
@@ -93,8 +94,9 @@ async def redrive_dead_letter(
         await served.client.redrive(letter_id)
         return Outcome()
     original = _message_of(await served.client.dead_letter(letter_id))
-    if MASK in dumps(corrected) and MASK not in dumps(original):
-        raise UsageError(f"The message still says {MASK}. Put the real value in its place.")
+    for mark in _LEFT_OUT.findall(dumps(corrected)):
+        if mark not in dumps(original):
+            raise UsageError(f"The message still says {mark!r}. Put the real value in its place.")
     if isinstance(original, dict) and "context" in original:
         corrected.setdefault("context", original["context"])
     await served.client.redrive(letter_id, dumps(corrected).encode())

@@ -8,6 +8,7 @@ from keryx.contracts.encoding import dumps
 from keryx.worker.publishable import masked
 
 _MOST_ITEMS = 500
+_LONGEST_LINE = 200
 
 
 def shown(value: Any) -> Any:
@@ -15,6 +16,19 @@ def shown(value: Any) -> Any:
         return masked(_shortened(from_json(dumps(value))))
     except ValueError:
         return {"omitted": "it nests too deep"}
+
+
+def title_of(job: dict[str, Any]) -> str | None:
+    """The start of a job's objective, or of its input."""
+    asked = job["objective"] or job["input"]
+    return None if asked is None else in_brief(asked)
+
+
+def in_brief(value: Any) -> str:
+    plain = shown(value)
+    if isinstance(plain, dict):
+        plain = ", ".join(f"{key}={dumps(item)}" for key, item in plain.items())
+    return (plain if isinstance(plain, str) else dumps(plain))[:_LONGEST_LINE]
 
 
 def _shortened(value: Any) -> Any:

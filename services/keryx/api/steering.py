@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 
 from keryx.api.backend import JobId, Limit, Served
+from keryx.api.showing import title_of
 from keryx.contracts.messages import Inbound, Name, Outbound, Wait, WaitReason
 from keryx.store import browsing
 
@@ -36,6 +37,7 @@ class OpenWait(Wait):
     job: str
     step: int
     target: str
+    title: str | None
     opened_at: datetime
 
 
@@ -59,7 +61,7 @@ async def list_waits(
     after = (_EPOCH + int(ticks) * _TICK, wait_id) if cursor else None
     rows, last = await browsing.waits(served.database, reason, after, limit)
     following = f"{(last[0] - _EPOCH) // _TICK}_{last[1]}" if last else None
-    return WaitPage(waits=[OpenWait(**row) for row in rows], next=following)
+    return WaitPage(waits=[OpenWait(**row, title=title_of(row)) for row in rows], next=following)
 
 
 @router.post("/jobs/{id}/resume")

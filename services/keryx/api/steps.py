@@ -9,9 +9,10 @@ from fastapi import APIRouter, Path
 from pydantic import Field
 
 from keryx.api.backend import JobId, Served
-from keryx.api.showing import shown
+from keryx.api.showing import in_brief, shown
 from keryx.contracts.errors import NotFoundError
 from keryx.contracts.messages import Outbound
+from keryx.store.database import Database
 
 router = APIRouter(tags=["jobs"])
 
@@ -19,6 +20,7 @@ Row = dict[str, Any]
 _EARLIER_STEPS, _EARLIER_BYTES = 1000, 4 * 2**20
 _WRITES_OF_A_KEY = 50
 _MODEL_CALLS = 20
+_BRIEFS, _BRIEF_BYTES = 2000, 8192
 _SENDS = "__pregel_tasks"
 
 
@@ -73,6 +75,18 @@ async def read_step(
     exchanges = await read("read_step_exchanges", job=id, seq=index, most=_MODEL_CALLS)
     reduced = (jobs[0]["drawing"] or {}).get("reduced_keys", ())
     return await asyncio.to_thread(_content, steps[0], earlier, reduced, exchanges)
+
+
+async def briefs_of(database: Database, job_id: str, first: int) -> dict[int, str]:
+    """A line on what each of the latest steps wrote, unless that is large."""
+    rows = await database.records(
+        "read_small_writes", job=job_id, first=first, most=_BRIEFS, most_bytes=_BRIEF_BYTES
+    )
+
+    def brief(step: Row) -> str:
+        return in_brief({key: _spelt_out(value) for key, value in _state_writes(step)})
+
+    return await asyncio.to_thread(lambda: {row["seq"]: brief(row) for row in rows})
 
 
 def _content(

@@ -48,7 +48,12 @@ async def waits(
     """Those that are open, the oldest first."""
     opened_at, id = after or (None, None)
     rows = await database.records(
-        "page_waits", reason=reason, opened_at=opened_at, id=id, most=most + 1
+        "page_waits",
+        reason=reason,
+        opened_at=opened_at,
+        id=id,
+        most=most + 1,
+        most_bytes=_SEARCHED_BYTES,
     )
     page = rows[:most]
     return page, (page[-1]["opened_at"], page[-1]["wait_id"]) if len(rows) > most else None

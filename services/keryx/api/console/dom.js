@@ -57,6 +57,7 @@ function update(node, view) {
     if (node.data !== view) node.data = view;
     return;
   }
+  if (node.view === view) return; // its page has kept it, as nothing about it has changed
   const before = node.view?.props ?? {};
   node.view = view;
   patch(node, view.children); // first, as a select's value must be among its options

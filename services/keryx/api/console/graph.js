@@ -24,7 +24,7 @@ export function graphView(job, allSteps, chosenNode, choose) {
     h(
       "svg",
       { viewBox: `0 ${top} ${width} ${height}`, role: "group", "aria-label": "The job’s graph",
-        "--least": `${width * SMALLEST_SCALE}px`, "--most": `${width * 1.1}px` },
+        "--least": `${width * SMALLEST_SCALE}px`, "--most": `${width * 1.05}px` },
       h("defs", marker("taken"), marker("untaken")),
       h("g", edges.sort((one, other) => one.isTaken - other.isTaken).map(line)),
       nodes.map((node) => (node.role ? box(node, node.name === chosenNode, choose) : terminal(node))),
@@ -71,7 +71,7 @@ function nodesOf(job, steps, edges) {
     const label = name.length > LONGEST_NAME ? `${name.slice(0, LONGEST_NAME - 1)}…` : name;
     const open = own.find((step) => step.state !== "done");
     const runs = own.length ? `${count(own.length)}×` : "not run";
-    const note = [open ? open.state : runs, role !== name && role].filter(Boolean).join(" · ");
+    const note = [open ? open.state : runs, role !== name && role !== "executor" && role].filter(Boolean).join(" · ");
     const tone = open ? toneOf(open.state) : own.length ? "ran" : "unvisited";
     return { name, role, label, note, tone, width: Math.max(92, 28 + Math.max(label.length * 7.6, note.length * 6)) };
   });

@@ -8,7 +8,7 @@ import { decider, link } from "./page.js";
 import { badge, button, card, empty, figures, icon, jobAnchor, loading, problem, segments, time, value } from "./parts.js";
 import { scoreCard } from "./score.js";
 import { stepPanel } from "./step.js";
-import { isTroubled, timeline } from "./timeline.js";
+import { isTroubled, scrollToChosenStep, timeline } from "./timeline.js";
 import { waitCard } from "./waits.js";
 import { watchJob } from "./watching.js";
 
@@ -59,7 +59,7 @@ export function jobPage(page, id) {
     const { job, steps, missing } = watched;
     if (!job) return missing ? empty("search", "No such job, so far", missing.message) : page.error ? null : loading();
     const chosen = steps.find((step) => String(step.index) === page.query.step);
-    if (!hasScrolled) requestAnimationFrame(() => document.querySelector(".step[aria-current]")?.scrollIntoView({ block: "nearest" }));
+    if (!hasScrolled) scrollToChosenStep();
     hasScrolled = true;
     return [
       h("header.heading.job", h("div", crumbs(job), h("h1", { title: job.objective }, visible(job.objective ?? job.id))), actions(job)),

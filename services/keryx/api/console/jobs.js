@@ -104,7 +104,7 @@ function rowProps(job) {
 
 function describe(job) {
   return [
-    h("a.title", { href: jobLink(job.id), "data-item": true }, visible(job.title ?? job.id)),
+    h("a.title", { href: jobLink(job.id), "data-item": true }, visible(job.title || (job.agent ?? job.graph ? job.id : "A rejected message"))),
     h(".byline", h("span.id", job.id), job.parent && h("span", "delegated"),
       job.priority !== "normal" && h("span", `${job.priority} priority`),
       job.error && h("span.bad", job.error.message)),

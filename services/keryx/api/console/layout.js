@@ -22,6 +22,7 @@ export function layOut(nodes, edges) {
     column.sort((one, other) => pull(one) - pull(other));
     const width = Math.max(...column.map((node) => node.width));
     column.forEach((node, row) => {
+      node.width = width;
       node.x = left + width / 2;
       node.y = (row - (column.length - 1) / 2) * (HEIGHT + ROW_GAP);
     });

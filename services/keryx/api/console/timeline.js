@@ -6,6 +6,10 @@ import { button, icon, toneOf } from "./parts.js";
 
 const ROWS = 600; // at a time; a job may have 50,000 steps
 const LONGEST_SUMMARY = 240;
+const STRIP_FROM = 40; // steps
+const STRIP_BARS = 125;
+
+const drawnRows = new WeakMap();
 
 export const tokensIn = (events) => sum(events, (e) => (e.prompt_tokens ?? 0) + (e.completion_tokens ?? 0));
 export const isTroubled = (step, events) =>
@@ -25,29 +29,67 @@ export function timeline(page, steps, eventsOf, range) {
   const later = steps.length - first - shown.length;
   const bars = barsOf(shown);
   const turn = (label, to) => button(label, () => ((range.first = to), page.draw()), "more");
+  const longestName = Math.min(24, Math.max(...shown.map((step) => nameOf(step).length)));
+  const reach = (step) => {
+    range.first = shown.includes(step) ? first : null;
+    page.setQuery({ step: String(step.index) });
+    scrollToChosenStep();
+  };
   return [
+    steps.length >= STRIP_FROM && strip(steps, eventsOf, steps[chosen], reach),
     first > 0 && turn(`Show earlier: ${counted(first, "step")}`, Math.max(0, first - ROWS)),
-    h("ol.timeline", shown.map((step) => row(page, step, eventsOf(step), bars.get(step)))),
+    h("ol.timeline", { "--name": `${longestName}ch` }, shown.map((step) => keptRow(page, step, eventsOf(step), bars.get(step)))),
     later > 0 && turn(`Show later: ${counted(later, "step")}`, first + ROWS),
   ];
 }
 
+export function scrollToChosenStep() {
+  requestAnimationFrame(() => {
+    const chosen = document.querySelector(".step[aria-current]");
+    chosen?.scrollIntoView({ block: chosen.getBoundingClientRect().bottom > innerHeight ? "center" : "nearest" });
+  });
+}
+
+function strip(steps, eventsOf, chosen, reach) {
+  const size = Math.ceil(steps.length / STRIP_BARS);
+  const groups = Array.from({ length: Math.ceil(steps.length / size) }, (_, n) => steps.slice(n * size, (n + 1) * size));
+  const slowest = groups.map((group) => group.reduce((one, other) => (timeOf(other) > timeOf(one) ? other : one)));
+  const longest = Math.max(1, ...slowest.map(timeOf));
+  const bar = (group, place) => {
+    const troubled = group.find((step) => isTroubled(step, eventsOf(step)));
+    const step = troubled ?? slowest[place];
+    return h("span", {
+      class: group.includes(chosen) ? "chosen" : troubled && "bad",
+      title: `Step ${step.index}, ${nameOf(step)}: ${duration(timeOf(step))}`,
+      "--share": `${Math.round(100 * Math.sqrt(timeOf(slowest[place]) / longest))}%`,
+      onclick: () => reach(step),
+    });
+  };
+  return h(".strip", { "aria-hidden": "true" }, groups.map(bar));
+}
+
 /** Each step's place in time. A long pause, as for a person, is shortened, or it would be all. */
 function barsOf(steps) {
-  const timed = steps.filter((step) => timeOf(step) != null);
-  timed.sort((one, other) => Date.parse(one.started_at) - Date.parse(other.started_at));
-  const longestPause = Math.max(50, sum(timed, timeOf) / 20);
+  const all = steps.map((step) => ({ step, began: Date.parse(step.started_at), took: timeOf(step) }));
+  const timed = all.filter(({ took }) => took != null).sort((one, other) => one.began - other.began);
+  const longestPause = Math.max(50, sum(timed, ({ took }) => took) / 20);
   const bars = new Map();
   let [reached, skipped] = [null, 0];
-  for (const step of timed) {
-    const began = Date.parse(step.started_at);
+  for (const { step, began, took } of timed) {
     skipped += reached == null ? began : Math.max(0, began - reached - longestPause);
-    reached = Math.max(reached ?? began, began + timeOf(step));
-    bars.set(step, [began - skipped, timeOf(step)]);
+    reached = Math.max(reached ?? began, began + took);
+    bars.set(step, [began - skipped, took]);
   }
   const whole = Math.max(1, reached - skipped);
   for (const [step, span] of bars) bars.set(step, span.map((part) => `${((100 * part) / whole).toFixed(1)}%`));
   return bars;
+}
+
+/** Most rows are as they were, and are then neither built nor compared again. */
+function keptRow(page, step, events, bar) {
+  const state = `${String(step.index) === page.query.step} ${events.length} ${bar} ${timeOf(step)}`;
+  if (drawnRows.get(step)?.state !== state) drawnRows.set(step, { state, view: row(page, step, events, bar) });
+  return drawnRows.get(step).view;
 }
 
 function row(page, step, events, bar) {
@@ -92,5 +134,6 @@ function summaryOf(step, events) {
     return `${detail.passed ? "Passed" : "Fell short"}, ${detail.score.toFixed(2)}${detail.feedback ? `: ${detail.feedback}` : ""}`;
   }
   if ("result" in detail) return asText(detail.result);
-  return last("llm_response")?.content || (last("llm_response")?.finish_reason === "tool_calls" ? "Calls for a tool" : "");
+  const reply = last("llm_response");
+  return reply?.content || (reply?.finish_reason === "tool_calls" ? "Asks for a tool" : step.wrote ?? "");
 }

@@ -31,7 +31,7 @@ export function usagePage(page) {
         figures([["Cost", dollars(total("usd"))], ["Model calls", count(total("calls"))],
           ["Input tokens", roughly(total("input_tokens"))], ["Output tokens", roughly(total("output_tokens"))]]),
         chart(shown))),
-      card("Where it went", choice, table(columns(by, Math.max(...groups.map(tokensOf))), groups)),
+      card("Where it went", choice, table(columns(by, sum(periods, tokensOf)), groups)),
       unpriced > 0 && h("small", `Costs leave out ${counted(unpriced, "call")} with no known price. KERYX_MODEL_PRICES sets prices.`),
     );
   }
@@ -43,10 +43,10 @@ export function usagePage(page) {
   ];
 }
 
-function columns(by, most) {
+function columns(by, tokens) {
   return [
     [capital(by), (group) => (by === "job" ? jobAnchor(group.job) : group[by] ?? "–")],
-    ["Share of tokens", (group) => meter(tokensOf(group) / (most || 1)), "extra"],
+    ["Share of tokens", (group) => meter(Math.min(1, tokensOf(group) / (tokens || 1))), "extra"],
     ["Calls", (group) => count(group.calls), "number"],
     ["Failed", (group) => count(group.failed_calls), "number extra"],
     ["Cached", (group) => count(group.cache_hits), "number extra"],

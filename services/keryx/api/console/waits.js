@@ -24,7 +24,7 @@ export function waitCard(page, jobId, wait, about, onAnswered = () => {}) {
     { key: name, tabindex: -1, "data-item": Boolean(about), onsubmit: (event) => event.preventDefault() },
     h("header", h("h2", icon("person"), title),
       h(".byline", about, wait.expires_at && h("span", `expires ${ago(wait.expires_at)}`))),
-    h(".body", body, problem(page.failure(name)),
+    h(".body", wait.title && h("p.quiet.for", visible(wait.title)), body, problem(page.failure(name)),
       h(".actions", controls, h("input", { name: "note", placeholder: "Add a note", "aria-label": "Note" }))),
   );
 }

@@ -22,6 +22,7 @@ export function watchJob(page, id) {
       if (![404, 422].includes(error.status)) throw error;
       return Object.assign(watched, { job: null, steps: [], missing: error });
     }
+    for (const step of watched.job.steps) step.wrote = watched.job.wrote[step.index];
     watched.steps = [...watched.steps.filter((step) => step.index < from), ...watched.job.steps];
     listen();
     page.draw();

@@ -53,7 +53,7 @@ function pool(role) {
   const staff = counted(role.workers, "worker");
   const tone = role.workers ? "good" : role.ready ? "bad" : "ask";
   const oldest = role.ready ? `The oldest has waited ${duration(role.oldest_ready_seconds * 1000)}.` : "No backlog.";
-  const steps = [["Ready", role.ready], ["Running", role.running], ["On a timer", role.scheduled]];
+  const steps = [["Ready", role.ready], ["Running", role.running], ["Timers", role.scheduled]];
   return card(role.role, badge(staff, tone),
     h(".body", figures(steps.map(([name, number]) => [name, count(number)])), h("small", oldest)));
 }

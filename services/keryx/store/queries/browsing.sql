@@ -27,10 +27,9 @@ SELECT id, arrival, target, status, priority, thread, steps, input_tokens, outpu
     round(coalesce(usd, 0)::numeric, 9)::float8 AS usd, parent_id AS parent, created_at, ended_at,
     asked.objective, asked.input, (SELECT overall FROM {schema}.scores WHERE job_id = id) AS score
 FROM page LEFT JOIN LATERAL (
-    SELECT objective, input
-    FROM json_to_record(replace(request::text, '\u0000', '\u0020')::json)
-        AS fields(objective text, input json)
-    WHERE pg_column_size(request) <= %(most_bytes)s) asked ON true
+    SELECT * FROM json_to_record(CASE WHEN pg_column_size(request) <= %(most_bytes)s
+        THEN replace(request::text, '\u0000', '\u0020')::json END) AS (objective text, input json)
+) asked ON true
 ORDER BY arrival DESC;
 
 -- name: read_surroundings
@@ -81,6 +80,11 @@ FROM oldest s ORDER BY seq;
 SELECT seq, superstep, base, node, send, writes, tool, arguments FROM {schema}.steps
 WHERE job_id = %(job)s AND seq = %(seq)s;
 
+-- name: read_small_writes
+SELECT seq, writes FROM {schema}.steps
+WHERE job_id = %(job)s AND seq >= %(first)s AND length(writes) <= %(most_bytes)s
+ORDER BY seq DESC LIMIT %(most)s;
+
 -- name: read_earlier_writes
 SELECT seq, superstep, width, node, send, writes FROM (
     SELECT *, sum(length(writes)) OVER (ORDER BY seq DESC) - length(writes) AS bytes_after
@@ -99,12 +103,16 @@ FROM {schema}.exchanges e WHERE job_id = %(job)s AND seq = %(seq)s ORDER BY id D
 
 -- name: page_waits
 SELECT w.id AS wait_id, w.reason, w.value, w.expires_at, w.opened_at, w.job_id AS job,
-    w.seq AS step, j.target
+    w.seq AS step, j.target, asked.objective, asked.input
 FROM (SELECT * FROM {schema}.waits WHERE closed_at IS NULL
         AND (%(reason)s::text IS NULL OR reason = %(reason)s)
         AND (%(opened_at)s::timestamptz IS NULL OR (opened_at, id) > (%(opened_at)s, %(id)s::text))
     ORDER BY opened_at, id LIMIT %(most)s) w
-JOIN {schema}.jobs j ON j.id = w.job_id ORDER BY w.opened_at, w.id;
+JOIN {schema}.jobs j ON j.id = w.job_id LEFT JOIN LATERAL (
+    SELECT * FROM json_to_record(CASE WHEN pg_column_size(request) <= %(most_bytes)s
+        THEN replace(request::text, '\u0000', '\u0020')::json END) AS (objective text, input json)
+) asked ON true
+ORDER BY w.opened_at, w.id;
 
 -- name: page_letters
 SELECT {schema}.letter_json(ROW(d.*)::{schema}.dead_letters, 0) FROM (
