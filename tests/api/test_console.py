@@ -95,7 +95,7 @@ def test_a_job_is_sent_watched_and_approved_and_markup_stays_text(api, browse):
 
 
 def test_dead_letters_are_redriven(api, browse):
-    api.run(id="broken/../?", **steps({"name": "a", "raise": "ValueError", "mended_by": "fix"}))
+    api.run(id="broken\\?#%", **steps({"name": "a", "raise": "ValueError", "mended_by": "fix"}))
     api.cluster.open_gate("fix")
     api.cluster.produce({"id": "mistyped", "objectve": "Hello"})
     api.result("mistyped")

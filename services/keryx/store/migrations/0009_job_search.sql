@@ -2,7 +2,6 @@
 
 ALTER TABLE versions ADD COLUMN drawing json;  -- null until a worker of this release offers it
 
--- These hold no job that simply runs and completes, and no column that a step changes.
+-- It holds no job that simply runs and completes, and no column that a step changes.
 CREATE INDEX jobs_halted ON jobs (status, arrival)
     WHERE status IN ('waiting', 'failed', 'cancelled');
-CREATE INDEX dead_letters_open ON dead_letters (id) WHERE redriven_at IS NULL;
