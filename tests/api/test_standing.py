@@ -74,7 +74,7 @@ def said(*open_steps, job=None, waits=(), workers=(KEEPER, TOOLS), offers=(OFFER
             "Waiting for a person to say whether pay took effect, and on 1 more question.",
         ),
         (said(waits=[("interrupt", "Colour?")]), "Waiting for a person to answer its question."),
-        (said(waits=[("guard", {"detector": "Loop"})]), "to let it go on: the guard found Loop."),
+        (said(waits=[("guard", {"detector": "Loop"})]), "to let it go on past a finding of Loop."),
         (
             said({"state": "running"}, {"role": "gpu"}, waits=[("interrupt", None)]),
             "No live worker has the role gpu, so step 3 (pay) cannot run.",

@@ -119,7 +119,7 @@ def _asked(waits: Sequence[Wait]) -> Standing:
         "approval": f"to approve the call of {call}",
         "interrupt": "to answer its question",
         "outcome_unknown": f"to say whether {call} took effect",
-        "guard": f"to let it go on: the guard found {value.get('detector', 'something amiss')}",
+        "guard": f"to let it go on past a finding of {value.get('detector', 'the guard')}",
     }[wait.reason]
     more = f", and on {_counted(len(waits) - 1, 'more question')}" if waits[1:] else ""
     sentence = f"Waiting for a person {what}{more}."

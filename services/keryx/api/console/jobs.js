@@ -8,6 +8,7 @@ import { badge, button, empty, header, icon, loading, segments, table, time } fr
 
 const STATUSES = ["queued", "running", "waiting", "failed", "completed", "cancelled"];
 const PAGE = 50;
+const IN_USE_MS = 4000;
 const REQUESTS_FOR_A_PAGE = 8; // each looks through a bounded number of jobs
 
 const COLUMNS = [
@@ -25,6 +26,8 @@ const COLUMNS = [
 export function jobsPage(page) {
   let shown, typing;
   let unseen = 0;
+  let usedAt = -Infinity;
+  const noteUse = () => void (usedAt = performance.now());
 
   const filters = () => {
     const { search, status, target = "", thread, cursor } = page.query;
@@ -43,7 +46,7 @@ export function jobsPage(page) {
       if ((fresh.next = part.next) === null) break;
     }
     // Rows must not move from under a pointer that is about to click one.
-    const isInUse = shown?.asked === asked && document.querySelector("tbody:is(:hover, :focus-within)");
+    const isInUse = shown?.asked === asked && performance.now() - usedAt < IN_USE_MS;
     unseen = isInUse ? fresh.jobs.filter((job) => !shown.jobs.some((old) => old.id === job.id)).length : 0;
     if (!isInUse) shown = fresh;
     else shown.jobs = shown.jobs.map((old) => fresh.jobs.find((job) => job.id === old.id) ?? old);
@@ -77,7 +80,7 @@ export function jobsPage(page) {
 
   function list() {
     if (!shown) return page.error ? null : loading();
-    if (shown.jobs.length) return h(".card.jobs", table(COLUMNS, shown.jobs, rowProps));
+    if (shown.jobs.length) return h(".card.jobs", { onpointermove: noteUse, onkeydown: noteUse }, table(COLUMNS, shown.jobs, rowProps));
     if (shown.next) return empty("search", "None of the latest jobs matches", "Older ones have not been searched.");
     if (Object.values(filters()).some(Boolean)) {
       return empty("search", "No job matches", h("a", { href: link("jobs") }, "Clear the filters"));

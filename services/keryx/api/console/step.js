@@ -1,5 +1,6 @@
 // One step, looked into: its worker, input, output, cost and findings.
 
+import { parseJson } from "./api.js";
 import { h } from "./dom.js";
 import { asText, count, counted, dollars, duration, sum, visible, words } from "./format.js";
 import { badge, figures, icon, jobAnchor, loading, problem, value } from "./parts.js";
@@ -41,7 +42,7 @@ function part(title, body) {
 }
 
 function finding({ finding, error_message }) {
-  return h("p.finding", h("b", words(String(finding.detector))), ` ${error_message} `, h("small", words(String(finding.action))));
+  return h("p.finding", h("b", `${finding.detector}: `), `${error_message} `, h("small", `Action: ${words(String(finding.action))}`));
 }
 
 function failure(event) {
@@ -50,7 +51,16 @@ function failure(event) {
 
 function toolCall(event) {
   return h(".call", h(".label", h("code", event.tool_name), event.status !== "success" && badge(event.status)),
-    value(event.tool_args ?? {}), h(".label", "Returned"), value(event.tool_output ?? ""));
+    value(event.tool_args ?? {}), h(".label", "Returned"), value(asData(event.tool_output ?? "")));
+}
+
+/** A tool's object or list reaches the record as text. */
+function asData(text) {
+  try {
+    return /^[[{]/.test(text) ? parseJson(text) : text;
+  } catch {
+    return text;
+  }
 }
 
 function fromTheLog({ argument, state, is_partial, writes, sends, model_calls }) {

@@ -27,11 +27,11 @@ export function submitPage(page) {
     const { agents = [], graphs = [] } = page.shell.overview ?? {};
     const offered = [...agents.map((a) => `agent:${a}`), ...graphs.map((g) => `graph:${g}`)];
     const targets = offered.length ? offered : ["agent:default"];
-    const target = targets.includes(chosen) ? chosen : targets[0];
+    const target = [chosen, "agent:default"].find((one) => targets.includes(one)) ?? targets[0];
     const isGraph = target.startsWith("graph:");
     const onchange = (event) => ((chosen = event.target.value), page.draw());
     return [
-      header("New job", "It is durable from the moment that it is accepted."),
+      header("New job"),
       h(
         "form.card.form",
         { onsubmit: send, onkeydown },

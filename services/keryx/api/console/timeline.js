@@ -8,6 +8,7 @@ const ROWS = 600; // at a time; a job may have 50,000 steps
 const LONGEST_SUMMARY = 240;
 const STRIP_FROM = 40; // steps
 const STRIP_BARS = 125;
+const STRIP_HEIGHT = 48;
 
 const drawnRows = new WeakMap();
 
@@ -46,7 +47,8 @@ export function timeline(page, steps, eventsOf, range) {
 export function scrollToChosenStep() {
   requestAnimationFrame(() => {
     const chosen = document.querySelector(".step[aria-current]");
-    chosen?.scrollIntoView({ block: chosen.getBoundingClientRect().bottom > innerHeight ? "center" : "nearest" });
+    const { top, bottom } = chosen?.getBoundingClientRect() ?? {};
+    if (top < STRIP_HEIGHT || bottom > innerHeight) chosen.scrollIntoView({ block: "center" });
   });
 }
 
