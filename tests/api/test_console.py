@@ -148,6 +148,7 @@ def test_the_inbox_answers_each_kind_of_wait_and_keeps_what_is_being_typed(api, 
 def test_jobs_are_found_and_the_other_pages_show_the_fleet(api, browse):
     api.run(id="findable", objective="Where is the blue parcel?")
     api.run(objective="Something else")
+    assert api.cluster.keryx("scores", "redo", "findable").returncode == 0
 
     @browse
     def _(page):
@@ -158,7 +159,9 @@ def test_jobs_are_found_and_the_other_pages_show_the_fleet(api, browse):
         for key in ("Escape", "j", "Enter"):
             page.keyboard.press(key)
         expect(page).to_have_url(f"{api.url}/#/jobs/findable")
-        for keys, text in (("gw", "agent narrow"), ("gu", "Where it went"), ("gs", "Harvested")):
+        press(page, "Discard")
+        expect(page.locator("aside")).to_contain_text("Discarded by")
+        for keys, text in (("gw", "agent narrow"), ("gu", "Where it went"), ("gs", "Discarded")):
             page.keyboard.type(keys)
             expect(page.locator("main")).to_contain_text(text)
         page.goto(f"{api.url}/#/jobs/nobody")

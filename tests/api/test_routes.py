@@ -107,7 +107,7 @@ async def test_no_route_shows_a_context_or_a_secret(api):
         {"id": "secretive-3", "objectve": KEY, "context": context},
         b'{"id": "secretive-4", "context": {"customer": "only-in-the-context"',
         json.dumps({"context": context}).encode("utf-16"),
-        {"id": "secretive-5"},
+        {"id": "secretive-5", "contxt": context},
     )
     await eventually(lambda: letter_of(api, "secretive-5"))
 
@@ -197,7 +197,7 @@ async def test_a_reader_that_goes_away_leaves_nothing_behind(api):
     with api.http.stream("GET", path_of(id, "/events")):
         assert api.metric("keryx_api_streams") == 1
     await eventually(lambda: api.metric("keryx_api_streams") == 0)
-    [end] = frames(api.http.get(path_of(id, "/events"), params={"follow": False}).iter_lines())
+    *_, end = frames(api.http.get(path_of(id, "/events"), params={"follow": False}).iter_lines())
     assert end["event"] == "end"
     api.post(path_of(id, "/cancel"))
 

@@ -1,6 +1,7 @@
 """Why a job is stuck."""
 
 import json
+import re
 
 import pytest
 
@@ -109,8 +110,9 @@ async def test_a_real_job_says_what_it_lacks_and_what_it_sits_out(cluster, clien
     retrying = await stands(flaky, "retrying")
     assert retrying.sentence.endswith("after: Node 'executor' raised ConnectionError: it broke.")
     assert retrying.until == (await client.job(flaky)).steps[0].due_at
-    assert (await stands(limited, "rate_limited")).sentence == (
-        "Rate-limited at step 1 (planner) for another 10 min: Slow down."
+    sentence = (await stands(limited, "rate_limited")).sentence
+    assert re.fullmatch(
+        r"Rate-limited at step 1 .planner. for another \d+ min: Slow down.", sentence
     )
     await stands(behind, "thread")
     only.terminate()

@@ -3,6 +3,7 @@
 import base64
 import re
 from datetime import datetime
+from difflib import get_close_matches
 from typing import Annotated, Any, get_args
 
 from fastapi import APIRouter, Body, Path, Query
@@ -111,4 +112,10 @@ def _message_of(letter: DeadLetter) -> dict[str, Any] | str:
         message = from_json(text, allow_inf_nan=False)
     except ValueError:
         return text
-    return message if isinstance(message, dict) else text
+    if not isinstance(message, dict):
+        return text
+    # A mistyped `context` may be why it was rejected, and is no less private.
+    objects = [key for key, value in message.items() if isinstance(value, dict)]
+    if "context" not in message and (slips := get_close_matches("context", objects, 1, 0.7)):
+        message["context"] = message.pop(slips[0])
+    return message

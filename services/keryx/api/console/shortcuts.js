@@ -9,8 +9,9 @@ let pressedGoAt = -Infinity;
 export function onKey(event, sections, page) {
   if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
   if (event.target.matches("input, textarea, select")) {
-    if (event.key === "Escape") event.target.blur();
-    return;
+    if (event.key !== "Escape") return;
+    event.preventDefault(); // or a search field would be emptied
+    return event.target.blur();
   }
   const goesTo = event.timeStamp - pressedGoAt < 1500 && sections.find((s) => s.key === event.key);
   pressedGoAt = event.key === "g" ? event.timeStamp : -Infinity;

@@ -39,7 +39,7 @@ export function timeline(page, steps, eventsOf, range) {
   return [
     steps.length >= STRIP_FROM && strip(steps, eventsOf, steps[chosen], reach),
     first > 0 && turn(`Show earlier: ${counted(first, "step")}`, Math.max(0, first - ROWS)),
-    h("ol.timeline", { "--name": `${longestName}ch` }, shown.map((step) => keptRow(page, step, eventsOf(step), bars.get(step)))),
+    h("ol.timeline", { "--name": `${longestName + 1}ch` }, shown.map((step) => keptRow(page, step, eventsOf(step), bars.get(step)))),
     later > 0 && turn(`Show later: ${counted(later, "step")}`, first + ROWS),
   ];
 }

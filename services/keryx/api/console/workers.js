@@ -60,5 +60,5 @@ function pool(role) {
 
 function keepers(backlog) {
   return card("keeper", badge(counted(backlog.keepers, "worker"), backlog.keepers ? "good" : "bad"),
-    h(".body", figures([["To publish", count(backlog.unpublished)]]), h("small", "Intake, timers, rescue and results.")));
+    h(".body", figures([["To publish", count(backlog.unpublished)]]), h("small", "Intake, timers and rescue.")));
 }
