@@ -41,6 +41,7 @@ async def test_a_replay_may_be_forbidden_the_live_model_or_allowed_an_effect(sho
 
     stopped = await replayed(client, source, live_model=False, context={"price": 6})
     assert (stopped.error.code, live_calls(shop, stopped)) == ("no_recorded_reply", [])
+    assert not shop.sql("SELECT FROM dead_letters WHERE job_id = %s", stopped.id)
 
     allowed = await replayed(client, source, allow=["pay"])
     assert ran(shop, allowed) == ["price tea", "pay 5"]

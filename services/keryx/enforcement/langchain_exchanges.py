@@ -27,10 +27,10 @@ class Question(NamedTuple):
     def of(cls, messages: list[BaseMessage], parameters: Mapping[str, Any]) -> "Question | None":
         try:
             written = convert_to_openai_messages(messages)
+            shaping = {name: _plain(parameters[name]) for name in _SHAPING if parameters.get(name)}
         except Exception as error:  # a kind of content that it does not know
             log.debug("A model call is not recorded: %s", type(error).__name__)
             return None
-        shaping = {name: _plain(parameters[name]) for name in _SHAPING if parameters.get(name)}
         return cls(written, parameters.get("tools") or (), shaping)
 
     def digest(self, swaps: Mapping[str, str] | None = None) -> str:

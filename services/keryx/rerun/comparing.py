@@ -17,6 +17,10 @@ _ABSENT: Any = object()
 _SHOWN = 200  # characters of a value
 _LEAD = 40  # of them, before the first that differs
 _SHORTEST_ID = 4  # a shorter one is likely to turn up in a text by chance
+_PAIRED_BY = (
+    *(("id", "id"), ("id", "source"), ("source", "id"), ("source", "source")),
+    *(("task", "task"), ("file", "file")),
+)
 _Difference = tuple[list[str | int], Any, Any]
 
 
@@ -66,14 +70,9 @@ def paired(
     """The pairs, and the runs of each set that have no partner."""
     if len(a) == len(b) == 1:
         return [(a[0], b[0])], [], []
-    Key = Callable[[Run], str | None]
-    keys: list[tuple[Key, Key]] = [
-        (lambda run: run.id, lambda run: run.source),
-        (lambda run: run.source, lambda run: run.id),
-        *(2 * (attrgetter(name),) for name in ("id", "source", "task", "file")),
-    ]
     partners: dict[int, int] = {}
-    for left, right in keys:
+    for names in _PAIRED_BY:
+        left, right = map(attrgetter, names)
         taken, waiting = set(partners.values()), defaultdict(list)
         for place, run in reversed(list(enumerate(b))):
             if place not in taken and right(run) is not None:

@@ -142,8 +142,9 @@ BEGIN
     ELSIF j.error IS NOT NULL THEN
         IF NOT EXISTS (SELECT FROM steps WHERE job_id = _job AND state = 'running') THEN
             PERFORM conclude(_job, 'failed');
-            -- A child's parent deals with that, and an evaluation's report does.
-            IF j.parent_seq IS NOT NULL OR j.is_follow_up OR is_evaluation(j) THEN
+            -- A child's parent deals with that, and whoever made an evaluation or a rerun does.
+            IF j.parent_seq IS NOT NULL OR j.is_follow_up OR is_evaluation(j)
+                OR j.rerun_of IS NOT NULL THEN
                 RETURN;
             END IF;
             -- A job that never started is in effect an unusable message, so its bytes go too,
