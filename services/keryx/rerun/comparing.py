@@ -149,7 +149,8 @@ def _difference(a: Any, b: Any, ids: tuple[str, str]) -> _Difference | None:
     elif isinstance(a, str) and isinstance(b, str):
         return None if a == b or _without(a, ids[0]) == _without(b, ids[1]) else ([], a, b)
     else:
-        return None if type(a) is type(b) and a == b else ([], a, b)
+        is_same = a == b and isinstance(a, bool) == isinstance(b, bool)  # 1 is 1.0, but not true
+        return None if is_same else ([], a, b)
     for key, one, other in parts:
         if found := _difference(one, other, ids):
             return [key, *found[0]], found[1], found[2]
