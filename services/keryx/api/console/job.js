@@ -117,6 +117,7 @@ function details(job) {
       ["Ended", job.ended_at && fullTime(job.ended_at)],
       ["Priority", job.priority],
       ["Thread", job.thread && h("a", { href: link("jobs", { thread: job.thread }) }, job.thread)],
+      ["From", job.rerun && [`A ${job.rerun.kind} of `, jobAnchor(job.rerun.source, { step: job.rerun.at })]],
       ["Parent", job.parent && jobAnchor(job.parent)],
       ["Children", job.children.length ? job.children.slice(0, 100).map((child) => h("div", jobAnchor(child))) : null],
       ["Trace", h("span.id", job.trace_id)],
