@@ -41,6 +41,7 @@ def test_a_token_opens_the_data_under_the_names_that_are_listed(cluster, monkeyp
 
 def test_with_no_token_other_sites_are_kept_out_and_a_stop_ends_streams(cluster):
     api = serve(cluster)
+    assert "it is in use" in only_line(cluster.keryx("serve", "--port", api.port), 2)
     job = {"id": "a", "objective": "Hello"}
     for headers, refused in (
         ({"Origin": "https://other.test"}, (403, "foreign_origin")),

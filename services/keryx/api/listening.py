@@ -1,5 +1,6 @@
 """The socket that the API is served on. `keryx dev` opens one too, so this imports little."""
 
+import errno
 import socket
 
 from keryx.contracts.errors import UsageError
@@ -13,7 +14,8 @@ def listen(host: str, port: int, *, has_token: bool) -> socket.socket:
         require_token_beyond_loopback(str(address[0]), has_token)
         return socket.create_server(address, family=family, dualstack_ipv6=host == "::")
     except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
+        is_taken = getattr(error, "errno", None) == errno.EADDRINUSE
+        cause = "it is in use, perhaps by `keryx dev`. Give another --port" if is_taken else error
         raise UsageError(f"Cannot serve on {host!r}, port {port}: {cause}.") from None
 
 

@@ -54,7 +54,7 @@ class StepContent(Outbound):
     )
     is_partial: bool = Field(description="Whether older writes were left out.")
     writes: list[Write]
-    sends: list[Sent]
+    sends: list[Sent] = Field(description="The first 50.")
     model_calls: list[ModelCall]
 
 

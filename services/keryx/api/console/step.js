@@ -6,6 +6,8 @@ import { asText, count, counted, dollars, duration, sum, visible, words } from "
 import { badge, figures, icon, jobAnchor, loading, problem, value } from "./parts.js";
 import { nameOf, timeOf, tokensIn } from "./timeline.js";
 
+const SENDS_SHOWN = 50; // by the server
+
 /** `content` is what the server read from the log: undefined until it has, or else its error. */
 export function stepPanel(step, events, content, close) {
   const ofType = (type) => events.filter((event) => event.type === type);
@@ -77,6 +79,7 @@ function fromTheLog({ argument, state, is_partial, writes, sends, model_calls })
     part("Output", [
       ...writes.map((write) => [h(".label", h("code", write.key)), value(write.value)]),
       ...sends.map((send) => [h(".label", "Sent to ", h("code", send.node)), value(send.value)]),
+      sends.length === SENDS_SHOWN && h("small", "Any further sends are in their own steps."),
     ]),
   ];
 }
