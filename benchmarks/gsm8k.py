@@ -27,7 +27,7 @@ from dotenv import dotenv_values
 from benchmarks.harness.running import BenchmarkError, progress, run, scratch_folder, wait_for
 from keryx.embedded import prepare_model, processes, spawn
 
-_KERYX = [sys.executable, "-m", "keryx"]
+KERYX = [sys.executable, "-m", "keryx"]
 _NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
 _SECONDS_A_PROBLEM = 900  # patience: five plans on a small model are slow
 _AT_ONCE = 4  # the model writes a few replies in little more time than one
@@ -53,12 +53,12 @@ def main() -> Iterator[str]:
     options = parser.parse_args()
     if options.count < 1:
         parser.error("--count must be at least 1")
-    problems = _read_problems(options.file, options.count)
+    problems = read_problems(options.file, options.count)
 
     prepare_model()
-    with scratch_folder(options.keep) as folder, _dev(folder) as variables:
+    with scratch_folder(options.keep) as folder, running_dev(folder) as variables:
         began = time.monotonic()
-        results = _submit(problems, folder)
+        results = submit_all(problems, folder)
         submitted = time.monotonic()
         with ThreadPoolExecutor(_AT_ONCE) as threads:
             bare = dict(threads.map(lambda p: (p.id, _ask_bare_model(p, variables)), problems))
@@ -94,7 +94,7 @@ def _status(result: dict[str, Any] | None) -> str:
     )
 
 
-def _read_problems(path: Path, count: int) -> list[Problem]:
+def read_problems(path: Path, count: int) -> list[Problem]:
     try:
         with path.open(encoding="utf-8") as lines:
             problems = [
@@ -112,7 +112,7 @@ def _read_problems(path: Path, count: int) -> list[Problem]:
     return problems
 
 
-def _place(folder: Path) -> dict[str, Any]:
+def place(folder: Path) -> dict[str, Any]:
     """The default agent can read its working folder, so that one stays empty."""
     (folder / "empty").mkdir(exist_ok=True)
     home = {"KERYX_HOME": str(folder / "home")}
@@ -120,11 +120,12 @@ def _place(folder: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def _dev(folder: Path) -> Iterator[dict[str, Any]]:
+def running_dev(folder: Path, *options: str) -> Iterator[dict[str, Any]]:
     """Yields the running stack's variables."""
     log, env_file = folder / "dev.log", folder / "home" / "env"
+    env_file.unlink(missing_ok=True)
     with log.open("wb") as output:
-        dev = spawn([*_KERYX, "dev"], stdout=output, stderr=output, **_place(folder))
+        dev = spawn([*KERYX, "dev", *options], stdout=output, stderr=output, **place(folder))
     try:
         wait_for(lambda: env_file.exists() or dev.poll() is not None, "keryx dev to be ready")
         if dev.poll() is not None:
@@ -134,7 +135,7 @@ def _dev(folder: Path) -> Iterator[dict[str, Any]]:
         processes.stop(dev, signal.SIGTERM, seconds=60)
 
 
-def _submit(problems: Sequence[Problem], folder: Path) -> dict[str, dict[str, Any]]:
+def submit_all(problems: Sequence[Problem], folder: Path) -> dict[str, dict[str, Any]]:
     """The results that came in time, by job."""
     jobs, printed = folder / "jobs.jsonl", folder / "results.jsonl"
     jobs.write_text(
@@ -142,8 +143,8 @@ def _submit(problems: Sequence[Problem], folder: Path) -> dict[str, dict[str, An
     )
     progress(f"submitting {len(problems)} jobs")
     with printed.open("wb") as output:
-        command = [*_KERYX, "submit", str(jobs), "--wait", "--json"]
-        submit = spawn(command, stdout=output, **_place(folder))
+        command = [*KERYX, "submit", str(jobs), "--wait", "--json"]
+        submit = spawn(command, stdout=output, **place(folder))
     try:
         submit.wait(_SECONDS_A_PROBLEM * len(problems))
     except subprocess.TimeoutExpired:

@@ -1,0 +1,1 @@
+"""The whole learning loop, on GSM8K and the embedded models."""
