@@ -1,4 +1,4 @@
-"""The manual's Python is run, its commands are parsed, and the README's walk-through is followed."""
+"""The manual's Python is run, its commands are parsed, and the README is followed."""
 
 import ast
 import asyncio

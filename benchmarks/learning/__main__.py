@@ -26,6 +26,9 @@ _SETTINGS = {
     "KERYX_LEASE_SECONDS": "30",  # the model can keep a worker from the cores for seconds
     "PYTHONPATH": str(ROOT),
 }
+_TRAINED = """Trained on {rows} rows: {steps} of {planned_steps} steps
+That was {tokens:,} tokens in {seconds:.0f} s
+Loss on {held_out_rows} held-out rows: {loss_before} before, {loss_after} after"""
 
 
 def main() -> Iterator[str]:
@@ -108,12 +111,7 @@ def _train_and_evaluate(suite: Sequence[Problem], minutes: float, folder: Path) 
             raise BenchmarkError(f"Nothing was trained. {decision['reason']}")
         decided.write_text(json.dumps(decision))
     decision = json.loads(decided.read_text())
-    print(
-        "Trained on {rows} rows: {steps} of {planned_steps} steps, {tokens:,} tokens, {seconds:.0f} s"
-        "\nLoss on {held_out_rows} held-out rows: {loss_before} before, {loss_after} after".format(
-            **decision["training"]
-        )
-    )
+    print(_TRAINED.format(**decision["training"]))
     for when, one in zip(("Before", "After"), decision["evaluation"]["runs"], strict=True):
         completed = sum(outcome["status"] == "completed" for outcome in one["outcomes"])
         rate = "{passed} of {cases} right ({low:.0%} to {high:.0%})".format(**one["success"])

@@ -1,4 +1,4 @@
-"""An agent with no tools, which is right often enough for a judge to have both kinds to tell apart."""
+"""An agent with no tools, right often enough that the judge has both kinds to tell apart."""
 
 import os
 from pathlib import Path
