@@ -54,6 +54,7 @@ def test_what_a_field_gives_away_is_masked_throughout_the_run():
     record = {"first_name": "Mia", "zipCode": "78750", "password": "correct horse"}
     rows = ["Hello Mia, of Miami, 78750", json.dumps(record), "Use correct horse"]
     assert masked(rows, ())[::2] == ["Hello [name 1], of Miami, [address 1]", "Use [redacted]"]
+    assert masked(['Dr Li, {"last_name": "Li"}'], ()) == ['Dr [name 1], {"last_name": "[name 1]"}']
     assert masked(["my password is hunter22."], ()) == ["my password is [redacted]."]
 
 

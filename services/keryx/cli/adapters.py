@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from keryx.cli.dataset import USUAL_TEST_SHARE, TestShare
 from keryx.cli.evaluate import USUAL_TIMEOUT, Concurrency, NoScores, Timeout, option
 from keryx.cli.evaluation_words import emit_report
 from keryx.cli.exits import FAILED
@@ -53,6 +54,7 @@ def nightly(
     base: Annotated[str | None, option("REPO", "The model's weights, if not as served.")] = None,
     folder: Folder = None,
     min_rows: Annotated[int, option("N", "With fewer, do nothing.", min=1)] = 50,
+    test_share: TestShare = USUAL_TEST_SHARE,
     max_minutes: Annotated[float | None, option("N", "As for `keryx train`.")] = None,
     epochs: Annotated[int | None, option("N", "As for `keryx train`.")] = None,
     learning_rate: Annotated[float | None, option("RATE", "As for `keryx train`.")] = None,
@@ -78,7 +80,9 @@ def nightly(
     tuning = {name: value for name, value in given.items() if value is not None}
     cases = _cases(suite, can_be_won=True)
     agent = agent and checked_name("--agent", agent)
-    recipe = pipeline.Recipe(agent, [case.objective for case in cases], min_rows, base, tuning)
+    recipe = pipeline.Recipe(
+        agent, [case.objective for case in cases], min_rows, base, tuning, test_share
+    )
     with _promoting(model, folder, app) as (found, promoter):
         carrier = Carrier(
             found, app, concurrency=concurrency, timeout=timeout, with_scores=not no_scores

@@ -15,6 +15,18 @@ from keryx.cli.options import Json
 from keryx.cli.terminal import counted, emit_json, say
 from keryx.contracts.errors import UsageError
 
+
+def _a_share(share: float) -> float:
+    if not 0 <= share <= 1:  # a range of typer's lets NaN through
+        raise typer.BadParameter(f"it takes a number from 0 to 1, not {share}.")
+    return share
+
+
+USUAL_TEST_SHARE = 0.1
+TestShare = Annotated[
+    float, typer.Option(callback=_a_share, help="The share of objectives on the test side.")
+]
+
 dataset = typer.Typer(
     name="dataset",
     help="Turn harvested runs into training data.",
@@ -27,9 +39,7 @@ dataset = typer.Typer(
 def export(
     file: Annotated[str, typer.Argument(help="Where to write; - for standard output.")] = "-",
     split: Annotated[Literal["all", "train", "test"], typer.Option(help="Which side.")] = "all",
-    test_share: Annotated[
-        float, typer.Option(help="The share of objectives on the test side.")
-    ] = 0.1,
+    test_share: TestShare = USUAL_TEST_SHARE,
     agent: Annotated[str | None, typer.Option(help="Only this agent's runs.")] = None,
     mask: Annotated[
         list[str] | None, typer.Option(metavar="REGEX", help="Also mask what this matches.")
@@ -43,8 +53,6 @@ def export(
     from keryx.store.database import Database
     from keryx.store.schema import migrate
 
-    if not 0 <= test_share <= 1:
-        raise UsageError(f"--test-share takes a number from 0 to 1, not {test_share}.")
     if agent is not None and not (agent and agent.isprintable()):
         raise UsageError(f"{agent!r} is not the name of an agent.")
     patterns = [_compiled(pattern) for pattern in mask or ()]

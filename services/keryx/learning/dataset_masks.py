@@ -14,7 +14,6 @@ from keryx.redaction import MASK, redact
 T = TypeVar("T")
 
 _SHORTEST_CREDENTIAL = 8  # a shorter value of a job's context is more likely a word, such as "en"
-_SHORTEST_DETAIL = 3
 _AFTER_ESCAPE = r"(?<=\\[bfnrt])"  # much of the text is JSON
 _START = rf"(?:(?<![\w\\])|{_AFTER_ESCAPE})"
 _NUMBER = rf"(?<![\d][.,]){_START}(%s)(?![\w]|[.,]\d)"  # not a piece of a longer one
@@ -108,7 +107,8 @@ def _found(field: str, text: str, patterns: Sequence[re.Pattern[str]]) -> Iterat
     for kind, form in _FORMS:
         yield from ((kind, v) for v in form.findall(text) if _CHECKS.get(kind, bool)(v))
     for name, value in ((field, text), *_QUOTED_FIELD.findall(text)):
-        if len(value.strip()) >= _SHORTEST_DETAIL and MASK not in value:
+        shortest = 2 if value.istitle() else 3  # Li is a name, but 12 and "no" are everywhere
+        if len(value.strip()) >= shortest and MASK not in value:
             yield from ((kind, value) for kind, names in _FIELD_NAMES.items() if names.search(name))
     for pattern in patterns:
         yield from (("masked", found[0]) for found in pattern.finditer(text) if found[0])

@@ -10,7 +10,7 @@ from typing import Any
 from keryx.contracts.encoding import dumps
 from keryx.contracts.errors import KeryxError, UsageError
 from keryx.embedded.model.source import ModelSource
-from keryx.learning.dataset import Split, export
+from keryx.learning.dataset import TEST_SHARE, Split, export
 from keryx.store import adapters as store
 from keryx.store.database import Database
 from keryx.training import trainer
@@ -27,6 +27,7 @@ class Recipe:
     min_rows: int
     base: str | None
     tuning: dict[str, Any]  # fields of TrainOptions
+    test_share: float = TEST_SHARE
 
     def __post_init__(self) -> None:
         TrainOptions(Path(), Path(), **self.tuning)  # refused at once, not on the night with data
@@ -72,7 +73,13 @@ async def _export(database: Database, recipe: Recipe, split: Split, path: Path) 
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch(0o600)
         with path.open("w", encoding="utf-8") as file:
-            rows = export(database, agent=recipe.agent, split=split, without=recipe.without)
+            rows = export(
+                database,
+                agent=recipe.agent,
+                split=split,
+                without=recipe.without,
+                test_share=recipe.test_share,
+            )
             async for row in rows:
                 file.write(f"{(line := dumps(row))}\n")
                 digests.append(_digest(line))
