@@ -24,6 +24,8 @@ from tests.support.cluster import ROOT, Cluster
 PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 COMMAND = typer.main.get_command(commands)
 NEED_MORE = ("crewai", "mcp_tools")  # only compiled: they need CrewAI, or other people's servers
+BUILDS_ON = {"replay.md": "client.md"}  # which runs the job that it names
+REFUND_CALLS = [call("order", order_id="7"), call("refund", order_id="7", cents=1250)]
 
 
 def blocks(page, language):
@@ -53,8 +55,8 @@ class MyDetector(Detector):
 def refunding(request):
     if request.purpose != "action":
         return plan("Refund it.") if request.purpose == "plan" else verdict(1.0)
-    results = request.tool_results
-    return say(results[0]) if results else call("refund", order_id="7", cents=1250)
+    calls, results = REFUND_CALLS, request.tool_results
+    return calls[len(results)] if len(results) < len(calls) else say(results[-1])
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +70,7 @@ def shop(servers, tmp_path_factory):
         + "model = FakeListChatModel(responses=['Hello'])\n"
         + "chat = StateGraph(MessagesState).add_edge('__start__', 'say')\n"
         + "chat.add_node('say', lambda state: {'messages': model.invoke(state['messages'])})\n"
-        + "app = App(agents=app.agents, graphs={'chat': chat})\n"
+        + "app = App(agents=[Agent('support', tools=[order, refund])], graphs={'chat': chat})\n"
     )
     cluster = Cluster(servers, folder)
     cluster.model = ScriptedModel(refunding)
@@ -93,7 +95,8 @@ def test_a_page_s_python_runs(page, shop, tmp_path, monkeypatch):
         async with keryx.Client() as names["client"]:
             await eval(code, names)
 
-    for block in blocks(page, "python"):
+    earlier = blocks(BUILDS_ON[page], "python") if page in BUILDS_ON else []
+    for block in earlier + blocks(page, "python"):
         code = compile(block, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
         if any(word in block for word in NEED_MORE):
             continue
