@@ -19,7 +19,7 @@ def test_a_conversation_that_was_written_anew_is_a_row_of_its_own():
     rows = rows_of([recorded(1, ASKED, "first"), recorded(3, reworded, "second")])
     assert [row["messages"] for row in rows] == [
         [*ASKED, turn("assistant", "first")],
-        [*reworded, turn("assistant", "second")],
+        [reworded[0], reworded[1] | {"weight": 0}, reworded[2], turn("assistant", "second")],
     ]
 
 

@@ -13,9 +13,14 @@ MIGRATIONS = {
     "0003_gateway": "79124cb1ecec008d",
     "0004_schedules": "74ff5f2461204bd8",
     "0005_memory": "97892d2045fb927f",
+    "0006_exchanges": "653bff4a8a2bbb72",
+    "0007_scores": "ff1e278b797e51ea",
+    "0008_reruns": "495206d4fc2ff62b",
+    "0009_job_search": "238e1b49e7080377",
+    "0010_adapters": "1a509630feea745a",
 }
 # The routines as of the latest migration. Only a migration makes databases take new ones.
-ROUTINES = (5, "51963759de05ab8f")
+ROUTINES = (10, "adc3a7a9dea76286")
 
 
 def digest(*texts):

@@ -12,12 +12,16 @@ Row = dict[str, Any]
 
 def rows_of(calls: Sequence[Recorded]) -> list[Row]:
     """A call that carries on from the last one takes its place, and so holds both turns."""
-    kept: list[Recorded] = []
+    rows: list[Row] = []
+    last, first_new_turn = None, 0
     for call in _acted_on(calls):
-        if kept and _carries_on(call, kept[-1]):
-            kept.pop()
-        kept.append(call)
-    return [_row(call) for call in kept]
+        if last and _carries_on(call, last):
+            rows.pop()
+        else:
+            first_new_turn = len(call.messages)
+        rows.append(_row(call, first_new_turn))
+        last = call
+    return rows
 
 
 def _acted_on(calls: Sequence[Recorded]) -> Iterator[Recorded]:
@@ -42,7 +46,7 @@ def _carries_on(call: Recorded, earlier: Recorded) -> bool:
     )
 
 
-def _row(call: Recorded) -> Row:
+def _row(call: Recorded, first_new_turn: int) -> Row:
     choice = call.reply.get("redacted", call.reply)
     text = Completion.model_validate({"choices": [choice]}).choices[0].message.text
     reply = {
@@ -51,6 +55,9 @@ def _row(call: Recorded) -> Row:
         "tool_calls": choice["message"].get("tool_calls"),
     }
     row: Row = {"messages": _renumbered([*call.messages, reply])}
+    for turn in row["messages"][:first_new_turn]:
+        if turn["role"] == "assistant":
+            turn["weight"] = 0  # another row teaches it, if it is worth that
     return row | {"tools": call.tools} if call.tools else row
 
 
