@@ -8,6 +8,8 @@ from keryx.testing import grade, http_error
 from tests.support.app import TOOLS
 from tests.support.script import follow_the_objective, objective
 
+DOWN = {"down"}  # the marks for which the judge answers 503
+
 
 @tool(idempotent=True)
 def broken() -> str:
@@ -44,7 +46,7 @@ def script(request):
     if request.purpose != "score":
         return follow_the_objective(request)
     marks = re.search(r'"marks": "(.*?)"', request.text)[1]
-    if marks == "down":
+    if marks in DOWN:
         return http_error(503)
     return grade(*map(float, marks.split("/")), "As scripted.")
 

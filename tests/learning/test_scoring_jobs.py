@@ -8,7 +8,7 @@ import pytest
 
 from keryx import KeryxError
 from keryx.testing import ScriptedModel
-from tests.learning.scored_app import graded, script
+from tests.learning.scored_app import DOWN, graded, script
 from tests.support.cluster import Cluster, eventually
 from tests.support.collector import collecting_spans
 
@@ -135,6 +135,19 @@ async def test_a_failed_judge_leaves_the_run_unscored_with_the_reason(scoring, c
     columns = "overall, state_validity, tool_precision, plan_coherence, harvested"
     stored = scoring.sql(f"SELECT {columns} FROM scores WHERE job_id = %s", down.job_id)
     assert stored == [(None, 1, 0.8, None, False)]
+
+
+async def test_a_score_and_its_letter_stand_if_the_judge_fails_on_a_redo(scoring, client):
+    score = await scored(client, graded(marks="0.3/0.3"))
+    DOWN.add("0.3/0.3")
+    done = scoring.keryx("scores", "redo", score.job_id, "--wait")
+
+    assert (done.returncode, "earlier score stands" in done.stderr) == (1, True), done.stderr
+    assert await client.score(score.job_id) == score
+    assert len(await letters_of(client, score.job_id)) == 1
+    failed = "SELECT error FROM follow_ups WHERE job_id = %s AND status = 'failed'"
+    [(error,)] = scoring.sql(failed, score.job_id)
+    assert "answered 503" in error["message"]
 
 
 async def test_a_guard_finding_or_a_scorer_keeps_a_perfect_score_from_harvest(client):

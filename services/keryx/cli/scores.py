@@ -86,12 +86,20 @@ def redo(
         raise UsageError("There is nothing to print without --wait.")
     ids = list(dict.fromkeys(ids))
     with servers() as found:
-        scored = found.ask(lambda client: _redo(client, found, ids, wait))
+        scored, as_before = found.ask(lambda client: _redo(client, found, ids, wait))
     if wait:
         _print(scored, json_output)
+    if as_before:
+        raise RefusedError(
+            f"The earlier score stands for {', '.join(as_before)}: scoring again failed. "
+            "The SQL view `follow_ups` says why."
+        )
 
 
-async def _redo(client: "Client", found: "Servers", ids: list[str], wait: bool) -> list["Score"]:
+async def _redo(
+    client: "Client", found: "Servers", ids: list[str], wait: bool
+) -> tuple[list["Score"], list[str]]:
+    """The scores, and the jobs whose score is not new."""
     from keryx.cli.crew import first_absence, how_to_start_workers, target_of
 
     before = [await client.score(id) for id in ids] if wait else []
@@ -100,14 +108,10 @@ async def _redo(client: "Client", found: "Servers", ids: list[str], wait: bool) 
     if absence := await first_absence(found, [target_of(await client.job(ids[0]))]):
         say(f"{absence}. Scoring waits for {how_to_start_workers(found)}.")
     if not wait:
-        return []
-    scored = []
-    for id, old in zip(ids, before, strict=True):
-        new = await client.wait_for_score(id)
-        if old and old.scored_at == new.scored_at:
-            raise RefusedError(f"Job {id} was not scored again. The view `follow_ups` may say why.")
-        scored.append(new)
-    return scored
+        return [], []
+    scored = [await client.wait_for_score(id) for id in ids]
+    pairs = zip(before, scored, strict=True)
+    return scored, [new.job_id for old, new in pairs if old and old.scored_at == new.scored_at]
 
 
 def _print(found: list["Score"], json_output: bool) -> None:

@@ -117,6 +117,8 @@ class Scoring(Program):
         stored = await store.keep(
             step.rows, subject.id, ending.sequence, step.job.id, rating, results, *verdict
         )
+        if stored == "kept":
+            raise StepError("judge_failed", f"The earlier score stands. {rating.unscored}")
         if stored != "stale":  # numbers in the detail are also attributes of the step's span
             shown = _values(rating) | {"job": subject.id, "harvested": not verdict.why_not}
             step.detail.update({f"score.{name}": value for name, value in shown.items()})

@@ -50,7 +50,7 @@ async def keep(
     why_not: Sequence[str],
     shortfalls: Sequence[str],
 ) -> str:
-    """Returns stored, repeat or stale. With `shortfalls`, the run is dead-lettered."""
+    """Returns stored, repeat, kept or stale. With `shortfalls`, the run is dead-lettered."""
     dimensions = (getattr(rating, name) for name in DIMENSIONS)
     [(verdict,)] = await rows(
         "store_score",

@@ -1,6 +1,7 @@
 -- Storing a score, overruling it and asking for one. Each holds its job's row lock.
 
--- Returns stored, repeat, or stale if the job has been deleted or retried since it was read.
+-- Returns stored, repeat, stale if the job has been deleted or retried since it was read, or kept
+-- if the judge failed on a run that it had scored before.
 CREATE OR REPLACE FUNCTION store_score(
     _job text, _sequence int, _by text, _values float8[], _earned boolean, _findings json,
     _letter json
@@ -12,6 +13,11 @@ BEGIN
     SELECT * INTO j FROM jobs WHERE id = _job FOR NO KEY UPDATE;
     IF NOT FOUND OR j.ended_at IS NULL OR j.sequence <> _sequence THEN
         RETURN 'stale';
+    ELSIF _values[1] IS NULL AND EXISTS (
+        SELECT FROM scores WHERE job_id = _job AND overall IS NOT NULL AND scored_at > j.ended_at)
+    THEN
+        RETURN CASE WHEN EXISTS (SELECT FROM scores WHERE job_id = _job AND scored_by = _by)
+            THEN 'repeat' ELSE 'kept' END;
     ELSIF is_evaluation(j) THEN
         _earned := false;
         _letter := NULL;
