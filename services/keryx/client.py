@@ -316,9 +316,9 @@ class Client:
     async def dead_letters(
         self, *, limit: int = 50, redriven: bool = False, kind: LetterKind | None = None
     ) -> list[DeadLetter]:
-        """Failures and then low scores, each the newest first, without their payloads.
+        """The newest first, without their payloads. `redriven` includes those dealt with.
 
-        `redriven` includes those dealt with.
+        Low scores, which cannot be redriven, come only with `kind="low_score"`.
         """
         return await reading.letters(await self._ready(), limit, redriven, kind)
 

@@ -49,6 +49,7 @@ async def test_only_a_right_answer_succeeds_and_an_evaluation_leaves_no_mark(
     assert delegated["models"] == ["base", "strong"]
     assert cluster.sql("SELECT FROM jobs WHERE target LIKE 'memory:%'") == []
     assert await client.scores(harvested=True) == await client.dead_letters() == []
+    assert await client.dead_letters(kind="low_score") == []
     with pytest.raises(RefusedError, match="evaluation"):
         await client.overrule(right["job_id"], True)
     assert {r.headers["cache-control"] for r in cluster.model.asked("Double 2")} == {"no-store"}

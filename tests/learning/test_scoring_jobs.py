@@ -45,7 +45,8 @@ async def scored_again(client, old):
 
 
 async def letters_of(client, id, **options):
-    return [letter for letter in await client.dead_letters(**options) if letter.id == id]
+    of_kinds = [await client.dead_letters(kind=kind, **options) for kind in (None, "low_score")]
+    return [letter for letters in of_kinds for letter in letters if letter.id == id]
 
 
 async def test_a_good_run_is_harvested_at_no_cost_to_its_budget(scoring, client):
@@ -93,6 +94,7 @@ async def test_a_low_score_is_a_letter_apart_that_only_an_overrule_settles(scori
     assert (failed.id in failures, id in failures, id in low_scores) == (True, False, True)
     only = json.loads(scoring.keryx("dlq", "--kind", "failed_job", "--json").stdout)
     assert {letter["kind"] for letter in only} == {"failed_job"}
+    assert {letter.kind for letter in await client.dead_letters()} == {"failed_job"}
     # That table is all that the previous release reads, and all that a redrive can change.
     assert scoring.sql("SELECT id FROM dead_letters WHERE job_id = %s", id) == []
     assert scoring.workers[0].metric("keryx_dead_letters_total", kind="low_score") is None

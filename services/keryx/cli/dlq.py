@@ -49,8 +49,14 @@ def list_letters(
     """List failures and then low scores, each the newest first."""
     from keryx.cli.servers import NoJobsYetError, ask
 
+    async def read(client: "Client") -> list["DeadLetter"]:
+        found = await client.dead_letters(limit=limit, redriven=redriven, kind=kind)
+        if kind is None and (room := limit - len(found)):
+            found += await client.dead_letters(limit=room, redriven=redriven, kind="low_score")
+        return found
+
     try:
-        letters = ask(lambda client: client.dead_letters(limit=limit, redriven=redriven, kind=kind))
+        letters = ask(read)
     except NoJobsYetError:
         letters = []
     if json_output:

@@ -53,8 +53,8 @@ SELECT state, seed FROM {schema}.threads WHERE (target, name) = (%(target)s, %(t
 SELECT {schema}.letter_json(ROW(d.*)::{schema}.dead_letters, %(payload_bytes)s) FROM (
     SELECT * FROM (TABLE {schema}.dead_letters UNION ALL TABLE {schema}.low_scores) letters
     WHERE (%(id)s::bigint IS NULL OR id = %(id)s) AND (%(with_redriven)s OR redriven_at IS NULL)
-        AND (%(kind)s::text IS NULL OR kind = %(kind)s)
-    ORDER BY kind = 'low_score', id DESC LIMIT %(most)s) d;
+        AND (id = %(id)s OR coalesce(kind = %(kind)s, kind <> 'low_score'))
+    ORDER BY id DESC LIMIT %(most)s) d;
 
 -- name: list_offers
 SELECT target, entry_role, roles, max_active FROM {schema}.offers
