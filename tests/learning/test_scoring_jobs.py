@@ -244,3 +244,9 @@ async def test_a_sample_goes_by_the_jobs_id_and_the_others_can_be_asked_for(clus
 
         await client.request_scores(set(ids) - sampled)
         await eventually(lambda: cluster.sql("SELECT count(overall) FROM scores") == [(len(ids),)])
+
+        # As `keryx run` leaves it. Scoring that nobody will do must not keep a job from retention.
+        cluster.sql("UPDATE offers SET max_active = 0 WHERE target LIKE 'score:%'")
+        await client.request_scores(ids)
+        retain = "SELECT apply_retention(0, 100, 10000)"
+        await eventually(lambda: cluster.sql(retain) and not cluster.sql("SELECT FROM jobs"))

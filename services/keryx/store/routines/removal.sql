@@ -35,6 +35,15 @@ DECLARE
     old text[];
     letters int;
 BEGIN
+    -- Scoring that `keryx run` left queued would hold its subject for ever, if no worker came.
+    SELECT array_agg(id) INTO old FROM (
+        SELECT q.id FROM offers o JOIN jobs q USING (target)
+        WHERE o.follows IS NOT NULL AND o.max_active = 0
+            AND q.status = 'queued' AND q.created_at < cutoff
+        LIMIT _most_jobs FOR UPDATE OF q SKIP LOCKED) unattended;
+    IF old IS NOT NULL THEN
+        PERFORM remove_jobs(old);
+    END IF;
     -- The first job is always taken, however many steps it has.
     SELECT array_agg(id) INTO old FROM (
         SELECT id, sum(steps) OVER (ORDER BY ended_at, id) - steps AS steps_before FROM (
