@@ -1,9 +1,11 @@
 """Real workers behind a real gateway. The base model can do 2 of the suite's 8 cases."""
 
+import asyncio
 import json
 import shutil
 from contextlib import contextmanager
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +14,7 @@ from keryx.cli.servers import Servers
 from keryx.contracts.errors import RefusedError
 from keryx.doctor.adapters import check_adapters
 from keryx.evaluation.suite import read_suite
+from keryx.models.adapted import _Following
 from keryx.settings import Settings
 from keryx.training import promotion
 from keryx.training.nightly import Recipe, nightly
@@ -223,6 +226,20 @@ def test_the_nightly_pipeline_trains_on_new_harvest_but_never_on_the_suite(clust
     assert (report["outcome"], report["held_out_loss"]) == ("promoted", {"before": 2, "after": 1})
     assert [rate["passed"] for rate in report["success"].values()] == [2, 8]
     assert (second.outcome, second.in_service) == ("skipped", first.adapter)
+
+
+async def test_after_an_idle_spell_no_call_goes_to_an_adapter_that_was_rolled_back():
+    live = [(1, "base", "base", "tuned", "/tuned", "promoted")]
+
+    async def rows(_):
+        await asyncio.sleep(0)
+        return live
+
+    step, following = SimpleNamespace(rows=rows, settings=Settings()), _Following()
+    assert await following.of(step, "base")
+    live.clear()
+    following._stale_at = 0
+    assert await asyncio.gather(*(following.of(step, "base") for _ in "12")) == [None, None]
 
 
 async def test_with_no_gateway_workers_follow_a_promotion_themselves(servers, tmp_path):

@@ -1,5 +1,6 @@
 """With no gateway, a worker itself sends a model's calls to the adapter that was promoted on it."""
 
+import asyncio
 import time
 from contextlib import suppress
 from typing import Any
@@ -22,14 +23,14 @@ class _Following:
     def __init__(self) -> None:
         self._by_model: dict[str, Presence] = {}
         self._stale_at = 0.0
-        self._has_read = False
+        self._reading = asyncio.Lock()  # after an idle spell, what is known may be hours old
 
     async def of(self, step: RunningStep, model: str) -> Presence | None:
-        if not self._has_read or time.monotonic() > self._stale_at:
-            self._stale_at = time.monotonic() + FOLLOW_SECONDS
-            with suppress(KeryxError):  # outside a worker, there is no database
-                self._take(step, await store.live(step.rows))
-            self._has_read = True
+        async with self._reading:
+            if time.monotonic() > self._stale_at:
+                with suppress(KeryxError):  # outside a worker, there is no database
+                    self._take(step, await store.live(step.rows))
+                self._stale_at = time.monotonic() + FOLLOW_SECONDS
         return self._by_model.get(model)
 
     def _take(self, step: RunningStep, live: list[store.Adapter]) -> None:
