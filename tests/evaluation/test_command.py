@@ -85,7 +85,7 @@ async def test_a_job_is_not_left_running_by_a_timeout_or_a_signal(cluster, clien
     [outcome] = run["outcomes"]
     assert (outcome["status"], outcome["success"]) == ("timed_out", False)
     assert run["scores"]["overall"] == {"mean": None, "runs": 0}
-    assert (await client.job(outcome["job_id"])).status == "cancelled"
+    assert (await client.wait(outcome["job_id"])).status == "cancelled"  # it may not have arrived
 
     command = cluster.fork(["eval", str(suite)], cluster.env)
     [job] = await eventually(lambda: client.jobs(status="running"))
