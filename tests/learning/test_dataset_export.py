@@ -8,7 +8,7 @@ from tests.support.script import objective
 
 WORKERS_SECRET = "plain words of a worker"
 TWO_ROUNDS = objective([("lookup", {"name": "a\x00b"})], [("repeat", {"text": "é"})])
-PRIVATE = ["ada@example.org", WORKERS_SECRET, "from-the-context"]
+PRIVATE = ["ada@example.org", WORKERS_SECRET, "from-the-context", "Zelda"]
 # Fixed for good: a model must never be tested on what an earlier one learned.
 HELD_OUT = {0, 2, 3, 4, 5, 6}
 
@@ -21,7 +21,7 @@ def harvest(servers, tmp_path_factory):
         "twin": {"objective": TWO_ROUNDS},
         "private": {
             "objective": objective([("lookup", {"name": " ".join(PRIVATE)})]),
-            "context": {"auth": {"bearer": "from-the-context"}},
+            "context": {"auth": {"bearer": "from-the-context"}, "first_name": "Zelda"},
         },
         **{f"q{n}": {"objective": f"Question {n}?"} for n in range(8)},
         **{f"Q{n}": {"objective": f"QUESTION  {n}?"} for n in range(8)},
@@ -72,7 +72,7 @@ def test_a_run_is_one_row_for_each_conversation_as_the_model_saw_it(harvest, row
 
 def test_only_harvested_runs_are_written_with_nothing_private(rows):
     text = json.dumps(rows)
-    assert "found [email 1] [redacted] [redacted]" in text
+    assert "found [email 1] [redacted] [redacted] [name 1]" in text
     assert [private for private in (*PRIVATE, "Leave me out") if private in text] == []
 
 

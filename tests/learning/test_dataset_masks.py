@@ -58,6 +58,32 @@ def test_what_a_field_gives_away_is_masked_throughout_the_run():
     assert masked(["my password is hunter22."], ()) == ["my password is [redacted]."]
 
 
+@pytest.mark.parametrize(
+    ("field", "value", "mask"),
+    [
+        ("first_name", "Zoë", '"[name 1]"'),
+        ("password", 'a"b\\c d', '"[redacted]"'),
+        ("access_token", "x" * 900, '"[redacted]"'),
+        ("account_number", 55012345, "[id number 1]"),
+        ("phone", ["020 7946 0958"], '["[phone 1]"]'),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_field_of_a_tools_result_is_masked_however_json_writes_it(field, value, mask):
+    assert masked([json.dumps({field: value})], ()) == [f'{{"{field}": {mask}}}']
+
+
+def test_escapes_quotes_and_a_parameters_name_hide_nothing():
+    assert masked([json.dumps(['op"en sésame'])], ['op"en sésame']) == ['["[redacted]"]']
+    assert masked([r'{"token": "ab\/cd"}', "ab/cd"], ()) == [
+        '{"token": "[redacted]"}',
+        "[redacted]",
+    ]
+    assert masked(['my password is "hunter22"'], ()) == ['my password is "[redacted]"']
+    tool = {"properties": {"id": {"enum": ["a@example.org"]}}}
+    assert masked([tool], ()) == [{"properties": {"id": {"enum": ["[email 1]"]}}}]
+
+
 def test_different_values_stay_different_and_arguments_stay_objects():
     call = {"arguments": {"to": ["b@example.org"], "card": 4111111111111111, "id": "a@example.org"}}
     assert masked(["From a@example.org to b@example.org", call], ()) == [

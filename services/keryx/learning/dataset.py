@@ -47,7 +47,8 @@ async def export(
         calls = await store.recorded_calls(database, job)
         counts.runs += bool(calls)
         counts.runs_without_prompts += not calls
-        for row in masked(rows_of(calls), strings_in(request.get("context")), patterns):
+        context = request.get("context") or {}  # masked with them, as its fields give values away
+        for row in masked([*rows_of(calls), context], strings_in(context), patterns)[:-1]:
             if (digest := _digest(row)) in seen:
                 counts.duplicates += 1
             else:

@@ -4,9 +4,11 @@ A value that is recognised once, by its form or by the name of its field, is mas
 occurs in the run. Each gets its own number, so a reply still copies the right one from its prompt.
 """
 
+import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from keryx.redaction import MASK, redact
@@ -34,9 +36,12 @@ _QUOTE = r"""\\?["']"""
 _QUOTED_FIELD = re.compile(
     rf"""{_START}([\w-]{{3,60}})(?:{_QUOTE})? ?[:=] ?{_QUOTE}([^"\\\n]{{1,200}}?){_QUOTE}(?!\w)"""
 )
+_JSON_KEY = re.compile(r'"([\w-]{3,60})" ?:\s{0,100}')
+_LONGEST_JSON_VALUE = 20_000
 # Without quotes, only what could not be a word of a sentence is taken for a secret.
 _BARE_SECRET = (
-    rf"(?i:{_FIELDS['secret']})(?: is:?| ?[:=]) ?(?=[^\s\"'\\<]{{0,200}}[\d!@#$%^*_+/])"
+    rf"(?i:{_FIELDS['secret']})(?: is:?| ?[:=]) ?(?:{_QUOTE})?"
+    r"(?=[^\s\"'\\<]{0,200}[\d!@#$%^*_+/])"
     r"([^\s\"'\\<&,;\[]{5,500}[^\s\"'\\<&,;.])"
 )
 
@@ -106,12 +111,28 @@ def _fields(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
 def _found(field: str, text: str, patterns: Sequence[re.Pattern[str]]) -> Iterator[tuple[str, str]]:
     for kind, form in _FORMS:
         yield from ((kind, v) for v in form.findall(text) if _CHECKS.get(kind, bool)(v))
-    for name, value in ((field, text), *_QUOTED_FIELD.findall(text)):
+    for name, value in ((field, text), *_QUOTED_FIELD.findall(text), *_in_json(text)):
         shortest = 2 if value.istitle() else 3  # Li is a name, but 12 and "no" are everywhere
         if len(value.strip()) >= shortest and MASK not in value:
             yield from ((kind, value) for kind, names in _FIELD_NAMES.items() if names.search(name))
     for pattern in patterns:
         yield from (("masked", found[0]) for found in pattern.finditer(text) if found[0])
+
+
+def _in_json(text: str) -> Iterator[tuple[str, str]]:
+    """What private fields hold, also as a number, a list, or a text that is long or escaped."""
+    for key in _JSON_KEY.finditer(text):
+        if any(names.search(key[1]) for names in _FIELD_NAMES.values()):
+            rest = text[key.end() : key.end() + _LONGEST_JSON_VALUE]
+            with suppress(ValueError, RecursionError):
+                value, end = json.JSONDecoder().raw_decode(rest)
+                yield from _fields(value, key[1])
+                if isinstance(value, str) and rest[1 : end - 1] not in _spellings(value):
+                    yield key[1], rest[1 : end - 1]
+
+
+def _spellings(value: str) -> set[str]:
+    return {value, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]}
 
 
 class _Masks:
@@ -121,13 +142,16 @@ class _Masks:
         numbers: Counter[str] = Counter()
         self._masks: dict[str, str] = {}
         self._lengths: dict[str, set[int]] = {}
-        # These may sit inside a word, as in a URL's %20.
-        self._anywhere = [value for value, kind in kinds.items() if kind in ("secret", "masked")]
-        self._anywhere.sort(key=len, reverse=True)
+        self._anywhere: list[str] = []  # these may sit inside a word, as in a URL's %20
         for value, kind in kinds.items():
             numbers[kind] += 1
-            self._masks[value] = MASK if kind == "secret" else f"[{kind} {numbers[kind]}]"
-            self._lengths.setdefault(_WORD.findall(value)[0], set()).add(len(value))
+            mask = MASK if kind == "secret" else f"[{kind} {numbers[kind]}]"
+            for spelling in sorted(_spellings(value) - self._masks.keys()):
+                self._masks[spelling] = mask
+                self._lengths.setdefault(_WORD.findall(spelling)[0], set()).add(len(spelling))
+                if kind in ("secret", "masked"):
+                    self._anywhere.append(spelling)
+        self._anywhere.sort(key=len, reverse=True)
 
     def put_on(self, text: str) -> str:
         text = redact(text)
@@ -152,7 +176,7 @@ def _rewritten(value: Any, rewrite: Callable[[str], str], is_data: bool = False)
     if isinstance(value, dict):
         return {
             rewrite(key) if is_data else key: item
-            if key in _STRUCTURE and not is_data
+            if key in _STRUCTURE and isinstance(item, str) and not is_data
             else _rewritten(item, rewrite, is_data or key == "arguments")
             for key, item in value.items()
         }
