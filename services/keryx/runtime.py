@@ -147,6 +147,7 @@ class RunningStep:
     input_tokens: int = 0
     output_tokens: int = 0
     model_calls: list[dict[str, Any]] = field(default_factory=list)  # rows for the ledger
+    recorded_size: int = 0  # of the prompts and replies in those
     context_tokens: int | None = None  # of the model that prompts are being written for
     rerun: Any = None  # in a fork or a replay, its keryx.rerun.playback.Playback
     guard: Any = None  # made from the policy at the first call

@@ -76,10 +76,11 @@ class _Watcher(BaseCallbackHandler):
             entry.replayed(call.recorded, content=first.text, finish_reason=reason)
             return
         is_one_reply = isinstance(message, AIMessage) and len(response.generations[0]) == 1
+        is_graph = entry.step.job.graph is not None  # what a tool asks is no part of a dataset
         usd = entry.answered(
             _usage(response, message),
             lambda: (call.size, len(first.text) + len(str(calls or ""))),
-            question.answered(message, reason) if question and is_one_reply else None,
+            question.answered(message, reason, is_graph) if question and is_one_reply else None,
             content=first.text,
             finish_reason=reason,
         )

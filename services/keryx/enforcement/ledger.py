@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 _CHARACTERS_PER_TOKEN = 4  # for servers that report no usage: a budget must still bind
 _LARGEST_FIGURE = 10**12
+# In characters, for one attempt. Postgres refuses a commit of 256 MiB, and so would fail the job.
+_PROMPTS_UNTIL, _REPLIES_UNTIL = 8 * 2**20, 24 * 2**20
 
 
 class Entry:
@@ -71,7 +73,7 @@ class Entry:
             **fields,
         )
         tokens = {"input_tokens": asked, "output_tokens": written}
-        kept = exchange.stored(self.step.settings.record_prompts) if exchange else {}
+        kept = self._kept(exchange) if exchange else {}
         self._enter(route, took, cached=bool(cache), usd=usd, **tokens, **kept)
         if usd:  # only a configured model has a price, so the label is bounded
             metrics.usd.labels(route).inc(usd)
@@ -82,6 +84,17 @@ class Entry:
         marks = self.step.rerun.marks_of(recorded.step)
         self._record(status="success", usd=0.0, **marks, **fields)
         self.step.model_calls.append(recorded.stored())
+
+    def _kept(self, exchange: Exchange) -> dict[str, Any]:
+        step = self.step
+        for with_prompt, most in ((True, _PROMPTS_UNTIL), (False, _REPLIES_UNTIL)):
+            if step.recorded_size < most and (step.settings.record_prompts or not with_prompt):
+                row = exchange.stored(with_prompt)
+                texts = (row["reply"], row.get("tools") or "", *row.get("messages", ()))
+                if (size := step.recorded_size + sum(map(len, texts))) <= most:
+                    step.recorded_size = size
+                    return row
+        return {}
 
     def _record(self, **fields: Any) -> float:
         took = round((time.monotonic() - self._started) * 1000, 1)

@@ -1,10 +1,13 @@
 """Where to cut a snapshot, so that the next job of its thread makes mostly the same pieces."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import msgpack
 
 _SHORTEST = 1024  # bytes
+_LONGEST = 8192  # a longer value, such as a text that grows, is cut at even distances
+_MOST_PARTS = 50_000  # each is a turn of a slow loop, and a list of vectors has millions
 _DEEPEST = 4  # the snapshot, its values, one key's, and an item of that
 _ARRAYS = frozenset((*range(0x90, 0xA0), 0xDC, 0xDD))
 _MAPS = frozenset((*range(0x80, 0x90), 0xDE, 0xDF))
@@ -14,12 +17,16 @@ def cuts_in(snapshot: bytes) -> list[int]:
     """The end of each piece."""
     reader = msgpack.Unpacker(max_buffer_size=len(snapshot))
     reader.feed(snapshot)
-    cuts = [0]
-    for opens_a_key in _parts(reader, snapshot, 0):
+    cuts, start = [0], 0
+    for opens_a_key in islice(_parts(reader, snapshot, 0), _MOST_PARTS):
+        end = reader.tell()
+        if end - start > _LONGEST:
+            cuts += range(start, end, _LONGEST)
         # Each key starts afresh, so that a change to one does not move the cuts in the next.
-        if opens_a_key or reader.tell() - cuts[-1] >= _SHORTEST:
-            cuts.append(reader.tell())
-    return sorted({*cuts[1:], len(snapshot)})
+        if opens_a_key or end - cuts[-1] >= _SHORTEST:
+            cuts.append(end)
+        start = end
+    return sorted({*cuts, *range(start, len(snapshot), _LONGEST), len(snapshot)} - {0})
 
 
 def _parts(reader: msgpack.Unpacker, snapshot: bytes, depth: int) -> Iterator[bool]:

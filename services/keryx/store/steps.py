@@ -124,13 +124,14 @@ class Report:
     caller: str | None = None
     afresh: bool | None = None  # its subgraphs are to start again
     cuts: list[int] | None = None  # in the state with which a job of a thread begins
+    recorded_size: int | None = None  # of the prompts and replies in `model_calls`
     writes: bytes | None = field(default=None, repr=False)
     state: bytes | None = field(default=None, repr=False)  # a snapshot, or the thread's new state
 
     @property
     def size(self) -> int:
         parts = (self.writes, self.state, self.events, self.value, *(self.output or ()))
-        return sum(len(part) for part in parts if part)
+        return sum(len(part) for part in parts if part) + (self.recorded_size or 0)
 
 
 class Committed(NamedTuple):

@@ -33,7 +33,7 @@ def report_of(
         report.input_tokens, report.output_tokens = step.input_tokens, step.output_tokens
         step.input_tokens = step.output_tokens = 0
         report.model_calls, step.model_calls = step.model_calls or None, []
-        report.effect = step.effect_status
+        report.recorded_size, report.effect = step.recorded_size or None, step.effect_status
         report.tool, report.arguments = effect_columns(step.effect or {})
         if isinstance(outcome, Done | Wait) and step.new_jobs:
             report.new_jobs = [
