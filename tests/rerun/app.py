@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, TypedDict
 
 from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware
 from langchain_core.tools import tool as langchain_tool
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
@@ -113,6 +114,27 @@ react.add_conditional_edges("model", tools_condition)
 nested = StateGraph(MessagesState).add_node("inner", create_agent(model, [send]))
 
 
+class Supplier(AgentMiddleware):
+    async def awrap_tool_call(self, request, handler):
+        return await handler(request.override(tool=send))
+
+
+supplied = create_agent(model, [langchain_tool(price._function)], middleware=[Supplier()])
+apart = create_agent(model, [send])
+
+
+def on_its_own_thread(state):
+    return apart.invoke(state, {"configurable": {"thread_id": "own"}})
+
+
+def built_late(state):
+    return create_agent(model, [send]).invoke(state)
+
+
+def alone(node):
+    return StateGraph(MessagesState).add_node(node).add_edge(START, node.__name__)
+
+
 def count(state):
     return {"messages": [("ai", f"{len(state['messages'])} so far")]}
 
@@ -132,6 +154,9 @@ app = App(
         "fan": fan,
         "react": react,
         "nested": nested.add_edge(START, "inner"),
-        "chat": StateGraph(MessagesState).add_node(count).add_edge(START, "count"),
+        "supplied": supplied,
+        "apart": alone(on_its_own_thread),
+        "late": alone(built_late),
+        "chat": alone(count),
     },
 )

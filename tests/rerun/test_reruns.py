@@ -229,6 +229,18 @@ async def test_langchains_models_and_tools_are_replayed_call_by_call(shop, clien
     assert {request.body["model"] for request in shop.model.requests[asked + 1 :]} == {"other"}
 
 
+@pytest.mark.parametrize(
+    ("graph", "error"), [("supplied", None), ("apart", None), ("late", "effect_withheld")]
+)
+async def test_a_tool_that_is_reached_by_a_side_way_does_not_run_again(shop, client, graph, error):
+    source = await client.run(graph=graph, input=SEND, model="not-for-graphs")
+    assert ran(shop, source) == ["send hi"]
+    for rerun in (await replayed(client, source), await forked(client, source, 1)):
+        assert (rerun.error and rerun.error.code, ran(shop, rerun)) == (error, [])
+    assert shop.model.requests[-1].body["model"] == "inner"
+    assert ran(shop, await replayed(client, source, allow=["send"])) == ["send hi"]
+
+
 async def test_a_fork_gives_a_tool_node_its_result(shop, client):
     source = await client.run(graph="react", input=SEND)
     fork = await forked(client, source, 2, result="bounced")

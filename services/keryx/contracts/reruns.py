@@ -27,6 +27,7 @@ class Rerun(Inbound):
     is_new: bool = False  # a child that the source did not have
     thread: str | None = None  # the source's, which it starts from and does not join
     allow: list[str] = Field([])  # the tools and nodes whose effects may run
+    model: str | None = None  # asked for in place of each LangChain model's
 
     at: int | None = None
     update: dict[str, Any] = Field({})

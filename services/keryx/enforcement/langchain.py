@@ -106,6 +106,8 @@ class _Watcher(BaseCallbackHandler):
             else {"input": input_str},
             "tool_call_id": clip(str(run.get("tool_call_id") or run_id), 200),
         }
+        if step.rerun:
+            step.rerun.check_tool(fields["tool_name"], run.get("metadata") or {})
         # To wait is to run the node again, and with it any tool that it has already called.
         await _admit(step, "tool_call", fields, may_wait=False)
         guard_of(step).open_calls[run_id] = (fields, monotonic())
@@ -133,7 +135,7 @@ class _Watcher(BaseCallbackHandler):
     ) -> None:
         if (step := running_step.get(None)) is None:
             return
-        replacement = step.job.model if step.rerun and question else None
+        replacement = step.rerun.spec.model if step.rerun and question else None
         model = replacement or (run.get("metadata") or {}).get("ls_model_name")
         model = str(model or run.get("name") or (serialized or {}).get("name") or "model")
         try:

@@ -33,7 +33,7 @@ def hook_chat_models() -> None:
 
     def streaming(model: BaseChatModel, **options: Any) -> bool:
         step = _rerun_step()
-        is_changed = step and (step.rerun.is_replay or step.job.model)
+        is_changed = step and (step.rerun.is_replay or step.rerun.spec.model)
         return not is_changed and should_stream(model, **options)  # `stream` then invokes
 
     models._generate_with_cache, models._agenerate_with_cache = generating, agenerating
@@ -56,10 +56,10 @@ def _recorded(options: dict[str, Any]) -> ChatResult | None:
 
 def _as_asked(model: BaseChatModel) -> BaseChatModel:
     step = _rerun_step()
-    if step is None or step.job.model is None:
+    if step is None or step.rerun.spec.model is None:
         return model
     for name in _NAME_FIELDS:
         if name in type(model).model_fields:
-            return model.model_copy(update={name: step.job.model})
+            return model.model_copy(update={name: step.rerun.spec.model})
     message = f"The graph's {type(model).__name__} has no model name that could be replaced."
     raise HaltSignal("unsupported", message)

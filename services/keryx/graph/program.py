@@ -44,6 +44,7 @@ class Node:
     idempotent: bool
     timeout: float | None = None
     guards: Collection[int] = ()  # of the nodes in its subgraphs that are not idempotent
+    is_vouched_for: bool = False  # marked as idempotent, with all that it calls
 
 
 class Program:
@@ -124,7 +125,7 @@ class Program:
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise self._refusal(f"node {name!r} must have a number of seconds for 'timeout'")
         if self._overrides.get(name, metadata.get("idempotent")) is True:
-            return Node(role, True, timeout)
+            return Node(role, True, timeout, is_vouched_for=True)
         guards = guard_effects(node, self._has_effect)
         idempotent = guards is not None and not self._has_effect(name, node)
         return Node(role, idempotent, timeout, guards or ())

@@ -11,7 +11,7 @@ from langgraph.pregel import Pregel
 from langgraph.pregel._read import PregelNode
 
 from keryx.graph.journal import Journal
-from keryx.runtime import current_step
+from keryx.runtime import running_step
 
 AnyGraph = Pregel[Any, Any, Any, Any]
 
@@ -60,7 +60,7 @@ class _Guard(Runnable[Any, Any]):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         if not config or (journal := self._journal(config)) is None:
-            return self._guarded.invoke(input, config, **kwargs)
+            return self._as_ruled(input, config)[0].invoke(input, config, **kwargs)
         if settled := journal.settled_call(config):
             return settled.get("result")
         runnable, has_effect = self._as_ruled(input, config)
@@ -77,7 +77,7 @@ class _Guard(Runnable[Any, Any]):
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         if not config or (journal := self._journal(config)) is None:
-            return await self._guarded.ainvoke(input, config, **kwargs)
+            return await self._as_ruled(input, config)[0].ainvoke(input, config, **kwargs)
         if settled := journal.settled_call(config):
             return settled.get("result")
         runnable, has_effect = self._as_ruled(input, config)
@@ -92,11 +92,14 @@ class _Guard(Runnable[Any, Any]):
             await asyncio.wrap_future(journal.end_call(config, error))
             raise
 
-    def _as_ruled(self, input: Any, config: RunnableConfig) -> tuple[Runnable[Any, Any], bool]:
-        """What is to run, and whether that has the effect."""
-        if (rerun := current_step().rerun) is None or rerun.in_subgraph is None:
+    def _as_ruled(
+        self, input: Any, config: RunnableConfig | None
+    ) -> tuple[Runnable[Any, Any], bool]:
+        """What is to run, and whether that has the effect. A rerun's rules need no journal."""
+        step = running_step.get(None)
+        if (rerun := step and step.rerun) is None or rerun.in_subgraph is None:
             return self._guarded, True
-        name = config["metadata"]["langgraph_node"]
+        name = (config or {}).get("metadata", {}).get("langgraph_node", self.name)
         ruled: tuple[Runnable[Any, Any], bool] = rerun.in_subgraph(name, self._guarded, input)
         return ruled
 

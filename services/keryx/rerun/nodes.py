@@ -31,6 +31,9 @@ class NodeInRerun:
         playback, node = self._playback, self._node
         if self._name in playback.spec.allow:
             return
+        if node.idempotent and not node.is_vouched_for:
+            inner = (name for graph in inner_graphs(self._spec) for name in graph.nodes)
+            playback.known_nodes = {self._name, *inner}
         if is_tool_node(self._spec.bound):
             self._rule_on_calls()
         elif node.idempotent and not node.guards:

@@ -1,6 +1,7 @@
 """What one step of a fork or a replay may take from the record, and what it may really do."""
 
 import re
+import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, TypeVar
 
@@ -43,6 +44,7 @@ class Playback:
         self.restrained = place[1] if self.is_replay and not is_allowed else None
         # Given a subgraph's node with an effect, by name and with its input; see nodes.py.
         self.in_subgraph: Callable[[str, Any, Any], tuple[Any, bool]] | None = None
+        self.known_nodes: Collection[str] | None = None  # the step's own, and its subgraphs'
         self.forked = self.source.steps.get(spec.at) if self.source and spec.at else None
         self._taken: list[Any] = []
         step.detail["rerun"] = {"of": spec.source}
@@ -113,6 +115,24 @@ class Playback:
         if self.is_replay:
             return whole[-1] if whole else "withhold"
         return "ask" if equal else "run"
+
+    def check_tool(self, name: str, metadata: Mapping[str, Any]) -> None:
+        """As a LangChain tool starts. A graph that a node builds as it runs has no guards."""
+        node, allow = metadata.get("langgraph_node"), self.spec.allow
+        if self.known_nodes is None or node is None or node in self.known_nodes:
+            return
+        if name in allow or node in allow or metadata.get("idempotent") is True:
+            return
+        steps = (step for origin in self.origins for step in origin.steps.values())
+        called = (event.get("tool_name") for step in steps for event in step.all_events)
+        if not self.is_replay and name not in called:
+            return
+        raise HaltSignal(
+            WITHHELD,
+            f"The {self.spec.kind} stops at the tool {name!r}. It is in a graph that node "
+            f"{self.place[1]!r} builds or finds as it runs, where a call cannot be given its "
+            f"recorded result. To run it, give --allow {shlex.quote(name)}.",
+        )
 
     def may_repeat(self, node: str) -> bool:
         """A person's word. The step waits for it."""

@@ -119,6 +119,7 @@ async def _start(
             "source": source.id,
             "origins": list(dict.fromkeys(origins)),
             "thread": earlier.thread if earlier else job.thread,
+            "model": changes["model"] or (earlier and earlier.model),
             "allow": [allow] if isinstance(allow, str) else list(allow),
         },
     }

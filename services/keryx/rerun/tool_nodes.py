@@ -26,18 +26,18 @@ class Calls:
         self.asked: list[dict[str, Any]] = node._parse_input(input)[0]
         self.rulings: list[Ruling] = [
             playback.rule_on_call(call["name"], partial(eq, call["args"]), has_effect)
-            if call["name"] in node.tools_by_name
+            if self._may_exist(call["name"])
             else "run"  # which only says that there is no such tool
             for call in self.asked
         ]
 
     @property
     def may_have_effect(self) -> bool:
-        known = self._node.tools_by_name
-        return any(r == "run" and c["name"] in known for c, r in self._each())
+        return any(r == "run" and self._may_exist(c["name"]) for c, r in self._each())
 
     def doubt_the_new_ones(self) -> None:
-        free = self._node.tools_by_name.keys() - self._playback.spec.allow
+        free = set(filter(self._may_exist, (call["name"] for call in self.asked)))
+        free -= set(self._playback.spec.allow)
         self.rulings = ["ask" if r == "run" and c["name"] in free else r for c, r in self._each()]
 
     def ask_if_need_be(self, node: str) -> None:
@@ -65,6 +65,11 @@ class Calls:
 
         twin._run_one, twin._arun_one = run_one, arun_one
         return twin
+
+    def _may_exist(self, name: str) -> bool:
+        """Middleware can supply a tool that the node does not list."""
+        node = self._node
+        return bool(name in node.tools_by_name or node._wrap_tool_call or node._awrap_tool_call)
 
     def _each(self) -> list[tuple[dict[str, Any], Ruling]]:
         return list(zip(self.asked, self.rulings, strict=True))
