@@ -48,8 +48,9 @@ class Question(NamedTuple):
             return None
         own = {name: getattr(message, name) for name in _OF_THE_REPLY}
         choice = {"message": reply.messages[0], "finish_reason": finish_reason, "langchain": own}
-        prompt = (_abridged(self.messages), self.tools) if with_prompt else ((), ())
-        return Exchange(self.digest(), *prompt, choice)
+        if not with_prompt:
+            return Exchange(self.digest(), (), (), choice)
+        return Exchange(self.digest(), _abridged(self.messages), self.tools, choice)
 
 
 def result_of(choice: Mapping[str, Any]) -> ChatResult:

@@ -97,7 +97,7 @@ class _Guard(Runnable[Any, Any]):
     ) -> tuple[Runnable[Any, Any], bool]:
         """What is to run, and whether that has the effect. A rerun's rules need no journal."""
         step = running_step.get(None)
-        if (rerun := step and step.rerun) is None or rerun.in_subgraph is None:
+        if step is None or (rerun := step.rerun) is None or rerun.in_subgraph is None:
             return self._guarded, True
         name = (config or {}).get("metadata", {}).get("langgraph_node", self.name)
         ruled: tuple[Runnable[Any, Any], bool] = rerun.in_subgraph(name, self._guarded, input)
