@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+import time
 from contextlib import contextmanager
 from urllib.parse import quote
 
@@ -38,13 +39,23 @@ class Api:
         return reply.json()
 
     def submit(self, **job):
-        return self.post("jobs", **job)["id"]
+        """Returns once it can be read, which takes a while if a keeper is joining its group."""
+        deadline = time.monotonic() + PATIENCE
+        while not (receipt := self.post("jobs", **job))["arrived"]:
+            assert time.monotonic() < deadline, receipt
+            job["id"] = receipt["id"]
+        return receipt["id"]
 
     def run(self, **job):
         return self.result(self.submit(**job))
 
     def result(self, id):
-        return self.get(path_of(id, "/result"), wait=25)
+        for _ in range(PATIENCE // 20):
+            reply = self.http.get(path_of(id, "/result"), params={"wait": 20})
+            if reply.status_code not in (404, 409):
+                break
+        assert reply.status_code == 200, reply.text
+        return reply.json()
 
     async def stands(self, id, code):
         """Waits until the job's standing has this code, and returns it."""

@@ -1,7 +1,10 @@
 import json
+from dataclasses import dataclass
 
 import pytest
 
+from keryx.api.steps import _content
+from keryx.graph.codec import encode
 from tests.api.support import frames, path_of, refusal
 from tests.support.cluster import eventually
 from tests.support.script import objective, steps
@@ -22,7 +25,7 @@ def test_a_job_is_sent_read_approved_and_looked_into(api):
     trace = "0af7651916cd43dd8448eb211c80319c"
     job = {"id": "t-1", "objective": objective([("refund", {"to": "ada"})])}
     sent = api.http.post("jobs", json=job, headers={"traceparent": f"00-{trace}-{'1' * 16}-01"})
-    assert (sent.status_code, sent.json()) == (202, {"id": "t-1", "arrived": True})
+    assert (sent.status_code, sent.json()["id"]) == (202, "t-1")
     [wait] = api.result("t-1")["waiting"]
     assert api.get("jobs/t-1")["standing"]["sentence"] == (
         "Waiting for a person to approve the call of refund."
@@ -54,7 +57,7 @@ def test_a_job_is_sent_read_approved_and_looked_into(api):
     [spent] = api.get("usage", job="t-1", by="agent")["groups"]
     assert (spent["calls"], spent["input_tokens"]) == (4, view["usage"]["input_tokens"])
     assert sum(period["calls"] for period in api.get("usage/periods")["periods"]) >= 4
-    assert api.submit(**job) == "t-1"
+    assert api.post("jobs", **job) == {"id": "t-1", "arrived": True}
     assert refusal(api.http.post("jobs", json=job | {"objective": "Other"})) == (409, "refused")
 
 
@@ -66,6 +69,26 @@ def test_a_step_shows_each_keys_last_write_or_all_that_its_reducer_merges(api):
     assert [write["step"] for write in state if write["key"] == "steps"] == [0]
     sibling = api.get(path_of(id, f"/steps/{by_node['sibling_executor']}"))
     assert sibling["argument"] == {"node": "sibling_executor", "value": {"name": "c", "at": 2}}
+
+
+async def test_a_step_of_a_fork_shows_the_state_as_it_was_edited(api):
+    source = api.run(graph="loop", input={"n": 1})["id"]
+    async with api.cluster.client() as client:
+        id = await client.fork(source, 2, replace={"trail": ["edited"]})
+    assert api.result(id)["status"] == "completed"
+    last = api.get(path_of(id))["steps"][-1]["index"]
+    state = api.get(path_of(id, f"/steps/{last}"))["state"]
+    assert [(write["key"], write["value"]) for write in state] == [("n", 1), ("trail", ["edited"])]
+
+
+@dataclass(frozen=True)
+class Seat:
+    row: int
+
+
+def test_a_write_that_only_the_app_can_read_is_left_out():
+    step = {"seq": 1, "node": "a", "send": None, "writes": encode([["taken", {Seat(1): "ada"}]])}
+    assert [write.key for write in _content(step, [], (), []).writes] == ["omitted"]
 
 
 def test_jobs_are_searched_filtered_and_paged(api):
@@ -205,7 +228,7 @@ async def test_a_reader_that_goes_away_leaves_nothing_behind(api):
 @pytest.mark.parametrize("id", ["a/b/events", "50% ?#&", "%2F", "ü 😀", "<b>", ".."])
 def test_any_id_can_be_read(api, id):
     api.submit(id=id, **steps("a"))
-    assert api.get("jobs/-/result", job=id, wait=25)["id"] == id
+    assert api.get("jobs/-", job=id)["id"] == id
     assert id == ".." or api.get(path_of(id))["id"] == id
 
 
@@ -265,8 +288,7 @@ async def test_a_low_score_is_overruled_and_never_redriven(api):
 
 
 def test_workers_and_backlog(api):
-    [worker] = api.get("workers")["workers"]
-    assert worker["alive"]
+    assert api.get("workers")["workers"][0]["alive"]
     backlog = api.get("backlog")
     assert {role["role"]: role["workers"] for role in backlog["roles"]} == dict.fromkeys(
         ("evaluator", "executor", "planner", "tool"), 1

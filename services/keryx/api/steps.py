@@ -21,7 +21,7 @@ _EARLIER_STEPS, _EARLIER_BYTES = 1000, 4 * 2**20
 _WRITES_OF_A_KEY = 50
 _MODEL_CALLS = 20
 _BRIEFS, _BRIEF_BYTES = 2000, 8192
-_SENDS = "__pregel_tasks"
+_SENDS, _REPLACE = "__pregel_tasks", "__replace__"
 
 
 class Write(Outbound):
@@ -84,7 +84,7 @@ async def briefs_of(database: Database, job_id: str, first: int) -> dict[int, st
     )
 
     def brief(step: Row) -> str:
-        return in_brief({key: _spelt_out(value) for key, value in _state_writes(step)})
+        return in_brief({key: _spelt_out(value) for key, value, _ in _state_writes(step)})
 
     return await asyncio.to_thread(lambda: {row["seq"]: brief(row) for row in rows})
 
@@ -112,7 +112,7 @@ def _content(
         argument=argument,
         state=state,
         is_partial=is_partial,
-        writes=[_write(step, key, value) for key, value in _state_writes(step)],
+        writes=[_write(step, key, value) for key, value, _ in _state_writes(step)],
         sends=[_sent(send) for send in _sends(step)[:_WRITES_OF_A_KEY]],
         model_calls=[_model_call(exchange) for exchange in reversed(exchanges)],
     )
@@ -126,8 +126,8 @@ def _place(step: Row) -> tuple[bool, int, str]:
 def _state(log: Sequence[Row], reduced: Collection[str]) -> tuple[list[Write], bool]:
     by_key: dict[str, list[tuple[Row, Any]]] = {}
     for step in log:
-        for key, value in _state_writes(step):
-            if key in reduced:
+        for key, value, is_whole in _state_writes(step):
+            if key in reduced and not is_whole:
                 by_key.setdefault(key, []).append((step, value))
             else:
                 by_key[key] = [(step, value)]
@@ -139,19 +139,29 @@ def _state(log: Sequence[Row], reduced: Collection[str]) -> tuple[list[Write], b
     return kept, len(kept) < sum(map(len, by_key.values()))
 
 
-def _writes(step: Row) -> list[tuple[str, Any]]:
+def _writes(step: Row) -> list[tuple[str, Any, bool]]:
+    """Each key and value, and whether a fork or a replay set it whole, past the key's reducer."""
     from keryx.graph.codec import decode_plainly  # LangGraph is slow to import
 
-    return decode_plainly(step["writes"]) if step["writes"] else []
+    try:
+        stored = decode_plainly(step["writes"]) if step["writes"] else []
+    except TypeError:  # an instance is a dictionary's key, which its fields cannot be
+        return [("omitted", "only the app's own classes can read it", False)]
+    return [
+        (key, value, name == _REPLACE)
+        for name, given in stored
+        for key, value in (given.items() if name == _REPLACE else [(name, given)])
+    ]
 
 
-def _state_writes(step: Row) -> list[tuple[str, Any]]:
+def _state_writes(step: Row) -> list[tuple[str, Any, bool]]:
     own = ("branch:to:", "join:", "__pregel", "__resume__")  # LangGraph's bookkeeping
-    return [(key, value) for key, value in _writes(step) if not key.startswith(own)]
+    return [write for write in _writes(step) if not write[0].startswith(own)]
 
 
 def _sends(step: Row) -> list[Any]:
-    return [send for key, send in _writes(step) if key == _SENDS]
+    sent = [value if is_all else [value] for key, value, is_all in _writes(step) if key == _SENDS]
+    return [send for sends in sent for send in sends]
 
 
 def _write(step: Row, key: str, value: Any) -> Write:
