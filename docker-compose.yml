@@ -58,10 +58,6 @@ services:
     command: [serve, --port, "8300", --host, 0.0.0.0]
     ports: ["127.0.0.1:8300:8300"]
     volumes: []
-    environment:
-      KERYX_API_TOKEN: ${KERYX_API_TOKEN:-public-compose-token}
-      KERYX_API_HOSTS: api  # with a public token, this is what keeps other sites' names out
-      KERYX_API_TRACE_URL: http://127.0.0.1:16686/trace/{trace_id}
     healthcheck:
       <<: *often
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8300/readyz')"]

@@ -43,11 +43,10 @@ def compose():
         if "env_file" in service:
             check = service.get("healthcheck", {}).get("test")
             mounts = [volume.split(":") for volume in service["volumes"] if volume.startswith("./")]
-            own = service.get("environment", {}).items()
-            defaults = {name: re.sub(r"\$\{\w+:-(.*)\}", r"\1", value) for name, value in own}
+            assert "environment" not in service  # keryx.env could not overrule it
             yield Launch(
                 service["command"],
-                IMAGE_ENV | dotenv_values(ROOT / service["env_file"][0]) | defaults,
+                IMAGE_ENV | dotenv_values(ROOT / service["env_file"][0]),
                 float(service.get("stop_grace_period", "10s").removesuffix("s")),
                 health_check=check,
                 port=check and int(re.search(r":(\d+)/", check[-1])[1]),
