@@ -32,13 +32,11 @@ def browse(api):
         page.on("pageerror", lambda error: complaints.append(error.stack))
         page.on("console", lambda said: "Policy" in said.text and complaints.append(said.text))
         page.goto(api.url)
-        for token in ("not-the-right-token", TOKEN):
+        for token, said in (("not-the-right-token", "did not take that"), (TOKEN, "No jobs yet")):
             page.get_by_label("Token").fill(token)
-            page.get_by_role("button", name="Sign in").click()
-            expect(
-                page.get_by_text(re.compile("did not take that token|No jobs yet"))
-            ).to_be_visible()
-        expect(page.get_by_text("No jobs yet")).to_be_visible()
+            with page.expect_event("load"):
+                press(page, "Sign in")
+            expect(page.get_by_text(said)).to_be_visible()
         return driver, browser, page
 
     def run(use):
@@ -56,6 +54,15 @@ def press(place, name):
     place.get_by_role("button", name=name, exact=True).click()
 
 
+def go(page, key, section):
+    """The two keys count only in quick succession, which a busy machine may miss."""
+    for _ in range(10):
+        page.keyboard.type(f"g{key}")
+        if page.evaluate("location.hash") == f"#/{section}":
+            return
+    raise AssertionError(f"g, {key} did not lead to {section}")
+
+
 def test_a_job_is_sent_watched_and_approved_and_markup_stays_text(api, browse):
     task = objective(
         [("repeat", {"text": MARKUP})],
@@ -67,8 +74,8 @@ def test_a_job_is_sent_watched_and_approved_and_markup_stays_text(api, browse):
     def _(page):
         page.get_by_label("Your name").fill("grace")
         page.get_by_role("link", name="New job").click()
-        page.get_by_label("Agent or graph").select_option("agent:default")
         page.get_by_label("Objective").fill(task)
+        page.get_by_label("Agent or graph").select_option("agent:default")
         press(page, "Send job")
         standing = page.locator(".standing")
         expect(standing).to_contain_text("Running step 5 (tool)")
@@ -102,7 +109,7 @@ def test_dead_letters_are_redriven(api, browse):
 
     @browse
     def _(page):
-        page.keyboard.type("gd")
+        go(page, "d", "dead-letters")
         rejected = page.locator(".letter", has_text="mistyped")
         press(rejected, "Correct…")
         press(rejected, "Redrive")
@@ -128,7 +135,7 @@ def test_the_inbox_answers_each_kind_of_wait_and_keeps_what_is_being_typed(api, 
 
     @browse
     def _(page):
-        page.keyboard.type("gi")
+        go(page, "i", "inbox")
         question = page.locator(".wait", has_text=str(big))
         question.get_by_label("Your answer").fill(f"[{big}")
         api.run(id="held", agent="held", objective=objective(*[[("lookup", {"name": "a"})]] * 3))
@@ -161,8 +168,9 @@ def test_jobs_are_found_and_the_other_pages_show_the_fleet(api, browse):
         expect(page).to_have_url(f"{api.url}/#/jobs/findable")
         press(page, "Discard")
         expect(page.locator("aside")).to_contain_text("Discarded by")
-        for keys, text in (("gw", "agent narrow"), ("gu", "Where it went"), ("gs", "Discarded")):
-            page.keyboard.type(keys)
+        shown = {"workers": "agent narrow", "usage": "Where it went", "scores": "Discarded"}
+        for section, text in shown.items():
+            go(page, section[0], section)
             expect(page.locator("main")).to_contain_text(text)
         page.goto(f"{api.url}/#/jobs/nobody")
         expect(page.locator("main")).to_contain_text("There is no job nobody.")

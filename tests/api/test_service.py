@@ -1,15 +1,18 @@
 """Who may call, what an outage looks like, and how the server starts and stops."""
 
 import json
+import socket
 
 import pytest
 from psycopg.conninfo import make_conninfo
 
 from keryx.api.settings import ApiSettings
+from keryx.cli import dev_console
 from keryx.doctor.api import check_api
 from keryx.settings import Settings
 from tests.api.support import TOKEN, dead_address, frames, refusal, serve
 from tests.cli.commands import only_line
+from tests.embedded.support import wait_until
 from tests.support.cluster import PATIENCE, ROOT
 
 
@@ -17,6 +20,18 @@ def test_it_does_not_start_beyond_loopback_without_a_token_or_with_a_weak_one(cl
     assert "Set KERYX_API_TOKEN" in only_line(cluster.keryx("serve", "--host", "0.0.0.0"), 2)
     line = only_line(cluster.keryx("serve", api_token="hunter2"), 2)
     assert line == "KERYX_API_TOKEN: give 16 or more ASCII characters and no space."
+
+
+def test_a_second_dev_takes_another_port_and_notices_only_its_own_visitor(monkeypatch):
+    monkeypatch.setattr(dev_console, "USUAL_PORT", 0)
+    with dev_console.open_console_port() as first:
+        monkeypatch.setattr(dev_console, "USUAL_PORT", first.getsockname()[1])
+        with (
+            dev_console.open_console_port() as second,
+            socket.create_connection(second.getsockname()),
+        ):
+            wait_until(lambda: dev_console.has_a_visitor(second))
+            assert not dev_console.has_a_visitor(first)
 
 
 def test_a_token_opens_the_data_under_the_names_that_are_listed(cluster, monkeypatch):

@@ -98,7 +98,7 @@ async def test_a_real_job_says_what_it_lacks_and_what_it_sits_out(cluster, clien
         return await eventually(found, code)
 
     cluster.model._script = lambda request: http_error(429, "Slow down", retry_after=600)
-    only = cluster.start("keeper,planner,executor", retry_seconds=500)
+    only = cluster.start("keeper,planner,executor", retry_seconds=500, lease_seconds=30)
     needs_tool = await client.submit(**steps("a", {"name": "b", "on": "tool"}), thread="t")
     behind = await client.submit(**steps("a"), thread="t")
     flaky = await client.submit(**steps({"name": "a", "raise": "ConnectionError"}))

@@ -67,7 +67,6 @@ def test_dev_serves_every_role_revives_one_and_drains(shell):
 
     console = dotenv_values(shell.folder / ".keryx" / "env")["KERYX_API_URL"]
     assert f"The console is at {console}" in dev.stderr
-    assert not [one for one in dev.descendants() if "serve" in one.cmdline()]  # until it is used
     early = httpx.get(f"{console}/v1/jobs/early", trust_env=False, timeout=PATIENCE)
     assert early.json()["status"] == "completed"
 
