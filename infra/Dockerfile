@@ -16,7 +16,7 @@ ENV PYTHONUNBUFFERED=1 KERYX_LOG_FORMAT=json KERYX_STATUS_ADDRESS=0.0.0.0:9464
 # A number, so that Kubernetes can tell that it is not root.
 USER 10001:10001
 WORKDIR /app
-EXPOSE 8400 9464
+EXPOSE 8400 9464 8300
 ENTRYPOINT ["keryx"]
 CMD ["--help"]
 
