@@ -13,7 +13,7 @@ from benchmarks.cost.stack import ROLES, Stack, running_stack
 from benchmarks.cost.testbed import Testbed
 from benchmarks.cost.workload import ENTRY_BYTES
 from benchmarks.harness.running import BenchmarkError, progress, wait_for
-from keryx.testing import Reply, Request, ScriptedModel, plan, say, verdict
+from keryx.testing import Reply, Request, ScriptedModel, grade, plan, say, verdict
 
 _ROUNDS = 3
 _WAITING_JOBS, _MODEL_SECONDS = 2000, 5
@@ -59,11 +59,12 @@ def waiting(bed: Testbed) -> Iterator[str]:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     held, peak, lock = set[int](), 0, threading.Lock()
+    at_once = {"plan": plan("Answer."), "verdict": verdict(1), "score": grade(1, 1)}
 
     def think(request: Request) -> Reply:
         nonlocal peak
         if request.purpose != "action":
-            return plan("Answer.") if request.purpose == "plan" else verdict(1)
+            return at_once[request.purpose]
         with lock:
             held.add(id(request))
             peak = max(peak, len(held))
@@ -74,7 +75,9 @@ def waiting(bed: Testbed) -> Iterator[str]:
     others = tuple(role for role in ROLES if role != "executor")
     with (
         ScriptedModel(think) as model,
-        running_stack(bed.embedded, others, model_url=model.url, max_active=_WAITING_JOBS) as stack,
+        running_stack(
+            bed.embedded, others, model_url=model.url, max_active=_WAITING_JOBS, score_sample=1
+        ) as stack,
     ):
         for number in range(_WAITING_JOBS):
             stack.sender.send({"id": f"job-{number}", "objective": "Think."})

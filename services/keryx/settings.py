@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from dotenv import dotenv_values
 from pydantic import (
@@ -31,6 +31,19 @@ class Price(BaseModel):
 
     input: NonNegativeFloat
     output: NonNegativeFloat
+
+
+class PartSettings(BaseSettings):
+    """Of a part that has a prefix of its own."""
+
+    @classmethod
+    def load(cls, **overrides: Any) -> Self:
+        try:
+            return cls(**overrides)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = f"{cls.model_config['env_prefix']}{problem['loc'][0]}".upper()
+            raise UsageError(f"{name}: {problem['msg'].removeprefix('Value error, ')}.") from None
 
 
 class Settings(BaseSettings):

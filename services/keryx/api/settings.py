@@ -2,15 +2,15 @@
 
 import re
 
-from pydantic import Field, SecretStr, ValidationError, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import Field, SecretStr, field_validator
+from pydantic_settings import SettingsConfigDict
 
-from keryx.contracts.errors import UsageError
+from keryx.settings import PartSettings
 
 USUAL_PORT = 8300
 
 
-class ApiSettings(BaseSettings):
+class ApiSettings(PartSettings):
     model_config = SettingsConfigDict(env_prefix="KERYX_API_", env_ignore_empty=True, frozen=True)
 
     token: SecretStr | None = Field(None, description="What callers send as their bearer token.")
@@ -45,12 +45,3 @@ class ApiSettings(BaseSettings):
     @property
     def host_names(self) -> set[str]:
         return set(self.hosts.lower().replace(",", " ").split())
-
-    @classmethod
-    def load(cls) -> "ApiSettings":
-        try:
-            return cls()
-        except ValidationError as error:
-            first = error.errors()[0]
-            cause = first["msg"].removeprefix("Value error, ")
-            raise UsageError(f"KERYX_API_{str(first['loc'][0]).upper()}: {cause}.") from None

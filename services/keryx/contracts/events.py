@@ -58,7 +58,7 @@ class Event(BaseModel):
     finish_reason: str | None = None
     tier: Literal["inner", "outer"] | None = None
     escalation: str | None = Field(None, description="On llm_request: why the outer model.")
-    route: str | None = Field(None, description="The gateway's fallback that answered, if one did.")
+    route: str | None = Field(None, description="The fallback or adapter that answered, if any.")
     usd: float | None = Field(None, description="On llm_response: its cost, if a price is known.")
     cache: str | None = Field(None, description="On llm_response: `hit` or `merged`.")
     objective: str | None = Field(None, description="What a reasoning agent was asked.")

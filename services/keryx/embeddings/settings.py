@@ -1,12 +1,12 @@
 """`KERYX_EMBEDDING_*`: where vectors come from."""
 
-from pydantic import Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import Field, SecretStr
+from pydantic_settings import SettingsConfigDict
 
-from keryx.contracts.errors import UsageError
+from keryx.settings import PartSettings
 
 
-class EmbeddingSettings(BaseSettings):
+class EmbeddingSettings(PartSettings):
     model_config = SettingsConfigDict(
         env_prefix="KERYX_EMBEDDING_", env_ignore_empty=True, frozen=True, str_strip_whitespace=True
     )
@@ -16,12 +16,3 @@ class EmbeddingSettings(BaseSettings):
         None, pattern=r"^https?://\S+$", description="An OpenAI-compatible base URL."
     )
     key: SecretStr | None = None
-
-    @classmethod
-    def load(cls) -> "EmbeddingSettings":
-        try:
-            return cls()
-        except ValidationError as error:
-            problem = error.errors()[0]
-            name = f"KERYX_EMBEDDING_{str(problem['loc'][0]).upper()}"
-            raise UsageError(f"{name}: {problem['msg']}.") from None

@@ -1,17 +1,18 @@
 """`KERYX_SCORE_*`: which jobs are scored, how, and which of them are harvested."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, PositiveInt, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import Field, PositiveInt
+from pydantic_settings import SettingsConfigDict
 
 from keryx.contracts.errors import UsageError
+from keryx.settings import PartSettings
 
 Share = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 Weight = Annotated[float, Field(ge=0, le=1e6, allow_inf_nan=False)]
 
 
-class ScoreSettings(BaseSettings):
+class ScoreSettings(PartSettings):
     model_config = SettingsConfigDict(env_prefix="KERYX_SCORE_", env_ignore_empty=True, frozen=True)
 
     sample: Share = Field(1, description="The share of agent jobs that are scored.")
@@ -29,13 +30,8 @@ class ScoreSettings(BaseSettings):
     max_characters: PositiveInt = Field(10_000_000, description="A longer run is not judged.")
 
     @classmethod
-    def load(cls, **overrides: Any) -> "ScoreSettings":
-        try:
-            settings = cls(**overrides)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            name = f"KERYX_SCORE_{str(problem['loc'][0]).upper()}"
-            raise UsageError(f"{name}: {problem['msg']}.") from None
+    def load(cls, **overrides: Any) -> Self:
+        settings = super().load(**overrides)
         if not settings.state_weight + settings.tools_weight + settings.judged_weight:
             raise UsageError("The three KERYX_SCORE_*_WEIGHT settings cannot all be 0.")
         return settings

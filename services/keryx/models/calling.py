@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from opentelemetry.trace import Span, SpanKind
+from opentelemetry.trace import Span, SpanKind, get_current_span
 
 from keryx.contracts.encoding import dumps
 from keryx.enforcement import guard_of
@@ -21,6 +21,7 @@ from keryx.models.server import ModelServer, server_for
 from keryx.redaction import redact
 from keryx.runtime import DeferSignal, RunningStep, StepError, current_step
 from keryx.spans import annotate, span
+from keryx.tracing import traceparent_of
 
 
 async def call_model(
@@ -144,6 +145,8 @@ def _headers(step: RunningStep, request: Request, purpose: str) -> dict[str, str
         "X-Keryx-Priority": step.job.priority,
         **max_wait(has_had_a_turn),
     }
+    if traceparent := traceparent_of(get_current_span()):
+        headers["traceparent"] = traceparent
     if step.deferred_seconds:
         headers["X-Keryx-Waited"] = f"{step.deferred_seconds:.3f}"
     usd = step.usd_to_spend

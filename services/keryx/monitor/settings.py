@@ -3,17 +3,17 @@
 import math
 
 import httpx
-from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import Field, SecretStr, ValidationInfo, field_validator
+from pydantic_settings import SettingsConfigDict
 
-from keryx.contracts.errors import UsageError
+from keryx.settings import PartSettings
 
 _SLICES_IN_A_WINDOW = 30
 _FEWEST_WINDOWS = 4  # spend is judged in the later half of the history, against what came before
 _MOST_WINDOWS = 3600
 
 
-class MonitorSettings(BaseSettings):
+class MonitorSettings(PartSettings):
     model_config = SettingsConfigDict(
         env_prefix="KERYX_MONITOR_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
     )
@@ -46,15 +46,6 @@ class MonitorSettings(BaseSettings):
         if secret and not _is_web_address(secret.get_secret_value()):
             raise ValueError("give a URL that starts with http:// or https://")
         return secret
-
-    @classmethod
-    def load(cls) -> "MonitorSettings":
-        try:
-            return cls()
-        except ValidationError as error:
-            problem = error.errors()[0]
-            name = str(problem["loc"][0]).upper()
-            raise UsageError(f"KERYX_MONITOR_{name}: {problem['msg']}.") from None
 
     @property
     def slice_seconds(self) -> int:

@@ -69,6 +69,7 @@ class _Event(BaseModel):
     completion_tokens: Annotated[int, Field(ge=0, le=10**9)] | None = None
     usd: _Dollars | None = None
     cache: str | None = None
+    replayed: bool | None = None
     error_message: str | None = None
     finding: _Finding | None = None
 
@@ -91,7 +92,9 @@ def signal_in(value: bytes | None, place: str, sent_at: float, now: float) -> Si
     if event.type == "error" and event.finding:
         kind, subject, message = "detector", event.finding.detector, event.finding.message
         trouble = "critical" if event.finding.severity == "critical" else "warn"
-    elif event.status == "skipped":  # rejected by a person, or put off by a rate limit
+    elif (
+        event.status == "skipped" or event.replayed
+    ):  # rejected by a person, or put off by a rate limit
         return None
     elif event.type == "tool_result" and event.tool_name:
         kind, subject = "tool", event.tool_name
