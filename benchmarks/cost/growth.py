@@ -73,11 +73,10 @@ def waiting(bed: Testbed) -> Iterator[str]:
         return say("Done.")
 
     others = tuple(role for role in ROLES if role != "executor")
+    settings = {"max_active": _WAITING_JOBS, "score_sample": 1}
     with (
         ScriptedModel(think) as model,
-        running_stack(
-            bed.embedded, others, model_url=model.url, max_active=_WAITING_JOBS, score_sample=1
-        ) as stack,
+        running_stack(bed.embedded, others, model_url=model.url, **settings) as stack,
     ):
         for number in range(_WAITING_JOBS):
             stack.sender.send({"id": f"job-{number}", "objective": "Think."})

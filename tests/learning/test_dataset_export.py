@@ -81,6 +81,8 @@ def test_the_sides_share_no_objective_and_make_up_the_whole(harvest, rows):
     assert sorted(map(json.dumps, sides[0] + sides[1])) == sorted(map(json.dumps, rows))
     texts = [" ".join(json.dumps(side).lower().split()) for side in sides]
     train, test = ({n for n in range(8) if f"question {n}?" in text} for text in texts)
+    own_masks = export(harvest, "--split", "test", "--test-share", 0.5, "--mask", "(?i)question")
+    assert {n for n in range(8) if f"[masked 1] {n}?" in json.dumps(own_masks)} == test
     assert (train, test) == (set(range(8)) - HELD_OUT, HELD_OUT)
 
 

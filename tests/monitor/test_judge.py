@@ -68,6 +68,10 @@ def test_a_tool_that_fails_once_in_each_job_is_found_though_most_of_its_calls_su
         pytest.param([c for n in range(50) for c in calls(f"t{n}", [n], at=NOON)], id="many tools"),
         pytest.param(calls("refund", range(50), "skipped", NOON), id="rejected by people"),
         pytest.param(
+            [call | {"replayed": True} for call in calls("search", range(50), at=NOON)],
+            id="read from a record",
+        ),
+        pytest.param(
             calls("search", range(100), "success", NOON) + calls("search", range(24), at=NOON),
             id="a small share",
         ),

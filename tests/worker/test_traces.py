@@ -44,6 +44,8 @@ async def test_a_job_is_one_trace_beneath_its_sender_across_processes_and_a_cras
     assert {span.parent for span in named(spans, "process") + named(spans, "rescue")} == {job.id}
     transitions = {span.id for span in named(spans, "process")}
     assert {span.parent for span in named(spans, "chat")} <= transitions
+    told = {request.headers["traceparent"] for request in cluster.model.requests}
+    assert told == {f"00-{trace}-{span.id}-01" for span in named(spans, "chat")}
     [judging] = named(spans, f"{prefix}.steps.evaluator")
     assert judging.links == [named(spans, f"{prefix}.steps.executor")[-1].id]
     assert judging.attributes["messaging.system"] == "kafka"

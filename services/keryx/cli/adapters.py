@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from keryx.cli.dataset import USUAL_TEST_SHARE, TestShare
+from keryx.cli.dataset import USUAL_TEST_SHARE, Mask, TestShare, compiled
 from keryx.cli.evaluate import USUAL_TIMEOUT, Concurrency, NoScores, Timeout, option
 from keryx.cli.evaluation_words import emit_report
 from keryx.cli.exits import FAILED
@@ -55,6 +55,7 @@ def nightly(
     folder: Folder = None,
     min_rows: Annotated[int, option("N", "With fewer, do nothing.", min=1)] = 50,
     test_share: TestShare = USUAL_TEST_SHARE,
+    mask: Mask = None,
     max_minutes: Annotated[float | None, option("N", "As for `keryx train`.")] = None,
     epochs: Annotated[int | None, option("N", "As for `keryx train`.")] = None,
     learning_rate: Annotated[float | None, option("RATE", "As for `keryx train`.")] = None,
@@ -81,7 +82,13 @@ def nightly(
     cases = _cases(suite, can_be_won=True)
     agent = agent and checked_name("--agent", agent)
     recipe = pipeline.Recipe(
-        agent, [case.objective for case in cases], min_rows, base, tuning, test_share
+        agent,
+        [case.objective for case in cases],
+        min_rows,
+        base,
+        tuning,
+        test_share,
+        compiled(mask),
     )
     with _promoting(model, folder, app) as (found, promoter):
         carrier = Carrier(

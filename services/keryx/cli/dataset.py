@@ -26,6 +26,9 @@ USUAL_TEST_SHARE = 0.1
 TestShare = Annotated[
     float, typer.Option(callback=_a_share, help="The share of objectives on the test side.")
 ]
+Mask = Annotated[
+    list[str] | None, typer.Option(metavar="REGEX", help="Also mask what this matches.")
+]
 
 dataset = typer.Typer(
     name="dataset",
@@ -41,9 +44,7 @@ def export(
     split: Annotated[Literal["all", "train", "test"], typer.Option(help="Which side.")] = "all",
     test_share: TestShare = USUAL_TEST_SHARE,
     agent: Annotated[str | None, typer.Option(help="Only this agent's runs.")] = None,
-    mask: Annotated[
-        list[str] | None, typer.Option(metavar="REGEX", help="Also mask what this matches.")
-    ] = None,
+    mask: Mask = None,
     json_output: Json = False,
 ) -> None:
     """Write harvested runs as JSON Lines that TRL reads."""
@@ -55,7 +56,7 @@ def export(
 
     if agent is not None and not (agent and agent.isprintable()):
         raise UsageError(f"{agent!r} is not the name of an agent.")
-    patterns = [_compiled(pattern) for pattern in mask or ()]
+    patterns = compiled(mask)
     counts = source.Counts()
 
     async def copy(database: Database, write: Callable[[Any], object]) -> None:
@@ -86,11 +87,13 @@ def export(
         say(f"No prompts are on record for {counted(without, 'run')}; see KERYX_RECORD_PROMPTS.")
 
 
-def _compiled(pattern: str) -> re.Pattern[str]:
+def compiled(masks: list[str] | None) -> list[re.Pattern[str]]:
     try:
-        return re.compile(pattern)
+        return [re.compile(mask) for mask in masks or ()]
     except re.error as error:
-        raise UsageError(f"--mask {pattern!r} is not a regular expression: {error}.") from None
+        raise UsageError(
+            f"--mask {error.pattern!r} is not a regular expression: {error}."
+        ) from None
 
 
 @contextmanager

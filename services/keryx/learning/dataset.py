@@ -37,10 +37,10 @@ async def export(
 ) -> AsyncIterator[Row]:
     """Leaves out the objectives in `without`, and also masks what `patterns` match."""
     counts = counts or Counts()
-    left_out = {_essence(objective, patterns) for objective in without}
+    left_out = {_essence(objective) for objective in without}
     seen: set[bytes] = set()
     async for job, request in store.harvested(database, agent):
-        essence = _essence(request["objective"], patterns)
+        essence = _essence(request["objective"])
         side = "test" if _share_below(essence) < test_share else "train"
         if essence in left_out or split not in (side, "all"):
             continue
@@ -57,9 +57,9 @@ async def export(
                 yield row
 
 
-def _essence(objective: str, patterns: Sequence[re.Pattern[str]]) -> str:
-    """The same for objectives that differ only in case, spacing or what is masked."""
-    [text] = masked([unicodedata.normalize("NFKC", objective)], (), patterns)
+def _essence(objective: str) -> str:
+    """The same for objectives that differ only in case, spacing or what is always masked."""
+    [text] = masked([unicodedata.normalize("NFKC", objective)], ())
     return " ".join(text.casefold().split())
 
 

@@ -92,9 +92,7 @@ def signal_in(value: bytes | None, place: str, sent_at: float, now: float) -> Si
     if event.type == "error" and event.finding:
         kind, subject, message = "detector", event.finding.detector, event.finding.message
         trouble = "critical" if event.finding.severity == "critical" else "warn"
-    elif (
-        event.status == "skipped" or event.replayed
-    ):  # rejected by a person, or put off by a rate limit
+    elif event.status == "skipped" or event.replayed:  # rejected, put off, or read from a record
         return None
     elif event.type == "tool_result" and event.tool_name:
         kind, subject = "tool", event.tool_name

@@ -1,8 +1,9 @@
 """Export, train, and try the result."""
 
 import hashlib
+import re
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ class Recipe:
     base: str | None
     tuning: dict[str, Any]  # fields of TrainOptions
     test_share: float = TEST_SHARE
+    masks: Sequence[re.Pattern[str]] = ()
 
     def __post_init__(self) -> None:
         TrainOptions(Path(), Path(), **self.tuning)  # refused at once, not on the night with data
@@ -79,6 +81,7 @@ async def _export(database: Database, recipe: Recipe, split: Split, path: Path) 
                 split=split,
                 without=recipe.without,
                 test_share=recipe.test_share,
+                patterns=recipe.masks,
             )
             async for row in rows:
                 file.write(f"{(line := dumps(row))}\n")
