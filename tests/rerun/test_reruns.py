@@ -131,6 +131,13 @@ async def test_a_fork_takes_a_tools_result_and_does_not_pay_twice(shop, client):
     assert ran(shop, await forked(client, source, 5, allow=["pay"])) == ["pay 5"]
 
 
+async def test_no_argument_can_pass_a_recorded_effect_off_as_used(shop, client):
+    misleading = [("price", {"item": "\x00", "source_step": 5})]
+    source = await client.run(objective(misleading, [("pay", {"cents": 5})]), agent="clerk")
+    fork = await forked(client, source, 2)
+    assert (fork.status, fork.output, ran(shop, fork)) == ("completed", source.output, [])
+
+
 async def test_a_fork_of_a_fork_knows_the_first_jobs_effects(shop, client):
     source = await client.run(PRICE_THEN_PAY, agent="clerk")
     idle = await forked(client, source, 2, replace={"objective": objective()})

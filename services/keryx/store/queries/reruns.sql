@@ -25,9 +25,13 @@ FROM {schema}.waits w JOIN {schema}.steps s USING (job_id, seq)
 WHERE w.job_id = ANY (%(jobs)s::text[]) AND w.answer IS NOT NULL ORDER BY w.seq, w.opened_at;
 
 -- name: read_source_steps_used
-SELECT DISTINCT found[1]::int FROM {schema}.events,
-    regexp_matches(lines, '"source_step":(\d+)', 'g') found
-WHERE job_id = %(job)s AND substring(lines FROM '"step_index":(\d+)')::int <= %(base)s;
+SELECT DISTINCT used::int FROM (
+    -- Parsed, as a tool's arguments may have that name too. A json with NUL cannot be looked into.
+    SELECT replace(line, '\u0000', '\u0001')::json AS event
+    FROM {schema}.events, unnest(string_to_array(lines, chr(10))) line
+    WHERE job_id = %(job)s AND strpos(line, '"source_step":') > 0 OFFSET 0
+) marked, coalesce(event ->> 'source_step', event #>> '{detail,rerun,source_step}') used
+WHERE used IS NOT NULL AND (event ->> 'step_index')::int <= %(base)s;
 
 -- name: repeat_answer
 SELECT {schema}.repeat_answer(%(job)s, %(seq)s, %(token)s, %(reason)s, %(value)s::json, %(key)s,
