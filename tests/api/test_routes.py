@@ -130,6 +130,8 @@ async def test_no_route_shows_a_context_or_a_secret(api):
         {"id": "secretive-3", "objectve": KEY, "context": context},
         b'{"id": "secretive-4", "context": {"customer": "only-in-the-context"',
         json.dumps({"context": context}).encode("utf-16"),
+        {"payload": {"id": "enveloped", "context": context}},
+        {"jobs": [{"id": "listed", "Context": context}]},
         {"id": "secretive-5", "contxt": context},
     )
     await eventually(lambda: letter_of(api, "secretive-5"))

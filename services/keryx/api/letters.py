@@ -23,6 +23,7 @@ router = APIRouter(tags=["dead letters"])
 
 LetterId = Annotated[int, Path(ge=0, le=browsing.NEWEST)]
 _CONTEXT = re.compile(r"context", re.IGNORECASE)
+_USERS_OWN = ("input", "metadata", "value")  # in these, a key of that name is plain data
 _LEFT_OUT = re.compile(rf'{re.escape(MASK)}|… \([\d,]+ more[a-z ]*\)|"…":"[\d,]+ more"')
 
 
@@ -69,10 +70,14 @@ async def read_dead_letter(served: Served, letter_id: LetterId) -> OpenedLetter:
     if isinstance(message, dict):
         rest: Any = {key: value for key, value in message.items() if key != "context"}
         has_context, is_cut = len(rest) < len(message), False
+        visible = {
+            key: value if key in _USERS_OWN else _without_contexts(value)
+            for key, value in shown(rest).items()
+        }
     else:  # where a context ends in broken JSON cannot be known
         rest, *withheld = _CONTEXT.split(message, maxsplit=1)
         has_context = is_cut = bool(withheld)
-    visible = shown(rest)
+        visible = shown(rest)
     return OpenedLetter(
         **dict(letter),
         message=visible if message != "" else None,
@@ -102,6 +107,18 @@ async def redrive_dead_letter(
         corrected.setdefault("context", original["context"])
     await served.client.redrive(letter_id, dumps(corrected).encode())
     return Outcome()
+
+
+def _without_contexts(value: Any) -> Any:
+    """A job may have been rejected for coming inside an envelope."""
+    if isinstance(value, list):
+        return [_without_contexts(item) for item in value]
+    if isinstance(value, dict):
+        return {
+            key: MASK if _CONTEXT.fullmatch(key) else _without_contexts(item)
+            for key, item in value.items()
+        }
+    return value
 
 
 def _message_of(letter: DeadLetter) -> dict[str, Any] | str:
