@@ -104,7 +104,7 @@ def test_a_job_is_sent_watched_and_approved_and_markup_stays_text(api, browse):
 def test_dead_letters_are_redriven(api, browse):
     api.run(id="broken\\?#%", **steps({"name": "a", "raise": "ValueError", "mended_by": "fix"}))
     api.cluster.open_gate("fix")
-    api.cluster.produce({"id": "mistyped", "objectve": "Hello"})
+    api.cluster.produce({"id": "mistyped", "objectve": "Hello", "metadata": {"rate": 1.0}})
     api.result("mistyped")
 
     @browse
@@ -114,7 +114,8 @@ def test_dead_letters_are_redriven(api, browse):
         press(rejected, "Correct…")
         press(rejected, "Redrive")
         expect(rejected.get_by_role("alert")).to_contain_text("Did you mean 'objective'?")
-        rejected.get_by_label("The message").fill(json.dumps({"id": "mistyped", "objective": "Hi"}))
+        message = rejected.get_by_label("The message")
+        message.fill(message.input_value().replace("objectve", "objective"))
         press(rejected, "Redrive")
         expect(rejected).to_contain_text("Redriven")
 
@@ -125,7 +126,11 @@ def test_dead_letters_are_redriven(api, browse):
         expect(page.locator(".standing")).to_contain_text("Completed.")
         expect(page.locator(".step")).to_contain_text('done=["a"]')
 
-    assert api.result("mistyped")["status"] == "completed"
+    corrected = api.result("mistyped")
+    assert (corrected["status"], json.dumps(corrected["metadata"])) == (
+        "completed",
+        '{"rate": 1.0}',
+    )
 
 
 def test_the_inbox_answers_each_kind_of_wait_and_keeps_what_is_being_typed(api, browse):

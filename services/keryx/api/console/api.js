@@ -23,6 +23,12 @@ export function parseJson(text) {
   );
 }
 
+/** For what is to be sent on: each number stays as it was written, so 1.0 does not become 1. */
+export function parseVerbatim(text) {
+  if (!JSON.rawJSON) return JSON.parse(text);
+  return JSON.parse(text, (_, value, { source }) => (typeof value === "number" ? JSON.rawJSON(source) : value));
+}
+
 /** A job's route. Browsers resolve `..` in a path, and some proxies unescape a slash. */
 export function jobPath(id, rest = "") {
   const escaped = encodeURIComponent(id);
@@ -36,10 +42,10 @@ export function queryString(parameters) {
   return new URLSearchParams(pairs).toString();
 }
 
-export async function get(path, parameters = {}) {
+export async function get(path, parameters = {}, parse = parseJson) {
   const query = queryString(parameters);
   const reply = await send(query ? `${path}${path.includes("?") ? "&" : "?"}${query}` : path);
-  return parseJson(await reply.text());
+  return parse(await reply.text());
 }
 
 export async function post(path, body) {

@@ -1,6 +1,6 @@
 // Dead letters: failures, which can be redriven, and low scores, which a person settles.
 
-import { get, post } from "./api.js";
+import { get, parseVerbatim, post } from "./api.js";
 import { h } from "./dom.js";
 import { roughly, words } from "./format.js";
 import { link } from "./page.js";
@@ -44,7 +44,7 @@ export function lettersPage(page) {
     if (letter.redriven_at) return badge(isLow ? "settled" : "redriven", "good");
     if (isLow) return [true, false].map((is) => overruleButton(page, id, letter.id, is, () => settle(letter)));
     if (letter.kind === "failed_job") return redrive(letter, "Redrive");
-    const open = () => page.act(id, async () => opened.set(id, await get(`dead-letters/${id}`)));
+    const open = () => page.act(id, async () => opened.set(id, await get(`dead-letters/${id}`, {}, parseVerbatim)));
     return opened.has(id) ? button("Close", () => (opened.delete(id), page.draw())) : button("Correct…", open);
   }
 

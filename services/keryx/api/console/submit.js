@@ -1,6 +1,6 @@
 // The form that sends a job.
 
-import { parseJson, post } from "./api.js";
+import { parseVerbatim, post } from "./api.js";
 import { h } from "./dom.js";
 import { jobLink } from "./page.js";
 import { header, problem } from "./parts.js";
@@ -87,7 +87,7 @@ function jobOf(fields, madeUpId) {
 
 export function jsonIn(what, text) {
   try {
-    return text.trim() ? parseJson(text) : undefined;
+    return text.trim() ? parseVerbatim(text) : undefined;
   } catch (error) {
     throw new Error(`${what} is not JSON: ${error.message}`);
   }

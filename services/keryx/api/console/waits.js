@@ -1,6 +1,6 @@
 // A question that waits for a person, with the controls that its kind takes.
 
-import { jobPath, parseJson, post } from "./api.js";
+import { jobPath, parseVerbatim, post } from "./api.js";
 import { h } from "./dom.js";
 import { ago, visible, words } from "./format.js";
 import { decider } from "./page.js";
@@ -73,7 +73,7 @@ function textField(name, hint) {
 
 function jsonOrText(text) {
   try {
-    return text.trim() ? parseJson(text) : null;
+    return text.trim() ? parseVerbatim(text) : null;
   } catch {
     return text;
   }
