@@ -79,6 +79,7 @@ def test_a_job_is_sent_watched_and_approved_and_markup_stays_text(api, browse):
         press(page, "Send job")
         standing = page.locator(".standing")
         expect(standing).to_contain_text("Running step 5 (tool)")
+        expect(page.locator(".step", has_text="Asks for lookup")).to_have_count(1)
 
         page.locator(".step", has_text="repeat(").click()
         expect(page.locator(".inspector .value.text")).to_have_text(MARKUP)

@@ -135,6 +135,7 @@ function summaryOf(step, events) {
   if (typeof detail.score === "number") {
     return `${detail.passed ? "Passed" : "Fell short"}, ${detail.score.toFixed(2)}${detail.feedback ? `: ${detail.feedback}` : ""}`;
   }
+  if (Array.isArray(detail.calls)) return `Asks for ${detail.calls.map((one) => one.tool).join(", ")}`;
   if ("result" in detail) return asText(detail.result);
   const reply = last("llm_response");
   return reply?.content || (reply?.finish_reason === "tool_calls" ? "Asks for a tool" : step.wrote ?? "");
