@@ -1,6 +1,6 @@
 """A support agent whose refunds wait for a person.
 
-keryx run --app examples/support.py --agent support --id t-812 "Refund order 7"
+keryx run --app examples/support.py --agent support --id t-812 "Refund 1250 cents for order 7"
 keryx approve t-812
 """
 
