@@ -132,6 +132,9 @@ async def test_no_route_shows_a_context_or_a_secret(api):
         json.dumps({"context": context}).encode("utf-16"),
         {"payload": {"id": "enveloped", "context": context}},
         {"jobs": [{"id": "listed", "Context": context}]},
+        {"key": "k", "value": {"id": "recorded", "context": context}},
+        {"Body": json.dumps({"id": "quoted", "context": context})},
+        {"id": "shouted", "CONTEXT": context},
         {"id": "secretive-5", "contxt": context},
     )
     await eventually(lambda: letter_of(api, "secretive-5"))
@@ -145,6 +148,19 @@ async def test_no_route_shows_a_context_or_a_secret(api):
     assert "sk-[redacted]" in everything
     assert [s for s in (KEY, "hunter2", "only-in-the-context") if s in everything] == []
     assert ids(api, search="only-in-the-context") == []
+
+
+async def test_a_message_is_cut_at_a_wrapped_context_and_not_at_one_in_its_own_data(api):
+    own = {"id": "own-data", "grph": "script", "input": {"context": "a passage"}}
+    api.cluster.produce({"id": "wrapped", "job": {"context": {"user": "ada"}}}, own)
+    await eventually(lambda: letter_of(api, "own-data"))
+
+    def opened(id):
+        letter = api.get(f"dead-letters/{letter_of(api, id)['letter_id']}")
+        return letter["message"], letter["has_context"], letter["is_whole"]
+
+    assert opened("wrapped") == ('{"id":"wrapped","job":{"', True, False)
+    assert opened("own-data") == (own, False, True)
 
 
 async def test_a_corrected_message_keeps_the_context_that_was_not_shown(api):

@@ -23,7 +23,7 @@ router = APIRouter(tags=["dead letters"])
 
 LetterId = Annotated[int, Path(ge=0, le=browsing.NEWEST)]
 _CONTEXT = re.compile(r"context", re.IGNORECASE)
-_USERS_OWN = ("input", "metadata", "value")  # in these, a key of that name is plain data
+_CONTEXT_KEY = re.compile(r'"context\\*"\s*:', re.IGNORECASE)  # also in JSON inside a string
 _LEFT_OUT = re.compile(rf'{re.escape(MASK)}|… \([\d,]+ more[a-z ]*\)|"…":"[\d,]+ more"')
 
 
@@ -70,14 +70,10 @@ async def read_dead_letter(served: Served, letter_id: LetterId) -> OpenedLetter:
     if isinstance(message, dict):
         rest: Any = {key: value for key, value in message.items() if key != "context"}
         has_context, is_cut = len(rest) < len(message), False
-        visible = {
-            key: value if key in _USERS_OWN else _without_contexts(value)
-            for key, value in shown(rest).items()
-        }
-    else:  # where a context ends in broken JSON cannot be known
+    else:  # where a context ends in broken or wrapped JSON cannot be known
         rest, *withheld = _CONTEXT.split(message, maxsplit=1)
         has_context = is_cut = bool(withheld)
-        visible = shown(rest)
+    visible = shown(rest)
     return OpenedLetter(
         **dict(letter),
         message=visible if message != "" else None,
@@ -109,18 +105,6 @@ async def redrive_dead_letter(
     return Outcome()
 
 
-def _without_contexts(value: Any) -> Any:
-    """A job may have been rejected for coming inside an envelope."""
-    if isinstance(value, list):
-        return [_without_contexts(item) for item in value]
-    if isinstance(value, dict):
-        return {
-            key: MASK if _CONTEXT.fullmatch(key) else _without_contexts(item)
-            for key, item in value.items()
-        }
-    return value
-
-
 def _message_of(letter: DeadLetter) -> dict[str, Any] | str:
     # Without its zero bytes, UTF-16 can be read too.
     payload = base64.b64decode(letter.payload_base64 or "").replace(b"\0", b"")
@@ -135,4 +119,13 @@ def _message_of(letter: DeadLetter) -> dict[str, Any] | str:
     objects = [key for key, value in message.items() if isinstance(value, dict)]
     if "context" not in message and (slips := get_close_matches("context", objects, 1, 0.7)):
         message["context"] = message.pop(slips[0])
-    return message
+    return dumps(message) if _is_an_envelope(message) else message
+
+
+def _is_an_envelope(message: dict[str, Any]) -> bool:
+    """Whether it has a `context` out of place. In the sender's own data, that is any other key."""
+    own = {"context", "objective", "input", "metadata"}
+    if message.get("type") == "resume":
+        own.add("value")
+    rest = {key: value for key, value in message.items() if key not in own}
+    return bool(_CONTEXT_KEY.search(dumps(rest)))
