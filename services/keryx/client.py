@@ -9,29 +9,24 @@ import uuid
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from opentelemetry import trace
 from pydantic_core import to_json
 
-from keryx import tracing
 from keryx.batching import Batcher
-from keryx.bus.admin import ensure_topics
-from keryx.bus.producer import Bus, Record
 from keryx.contracts.encoding import dumps
-from keryx.contracts.errors import NotFoundError, RefusedError, UnreachableError, UsageError
+from keryx.contracts.errors import NotFoundError, RefusedError, UsageError
 from keryx.contracts.events import Event
 from keryx.contracts.messages import DeadLetter, Job, LetterKind, Result, Wait
 from keryx.contracts.parsing import parse_message, read_json
 from keryx.contracts.scores import Score
 from keryx.contracts.views import Chunk, JobDetail, JobStatus, JobSummary
+from keryx.sending import Sender
 from keryx.settings import Settings
 from keryx.store import jobs, reading, scores
 from keryx.store.database import Database
-from keryx.store.jobs import NewJob, NoSuchJobError
+from keryx.store.jobs import NoSuchJobError
 from keryx.store.schema import migrate
 
 _QUICKEST_POLL, _SLOWEST_POLL = 0.005, 0.2
-_SUBMIT_BATCH, _SUBMIT_BYTES = 500, 2**20  # well within what the embedded broker keeps
-_EMBEDDED_INTAKE_SECONDS = 3.0
 
 
 class Client:
@@ -49,9 +44,8 @@ class Client:
     ) -> None:
         self._settings = Settings.load(kafka=kafka, database_url=database_url, namespace=namespace)
         self._database = Database(self._settings)
-        self._bus: Bus | None = None
+        self._sender = Sender(self._settings, self._database)
         self._is_ready = False
-        self._connecting = asyncio.Lock()
         self._read_result = Batcher(self._read_results)
 
     async def __aenter__(self) -> Self:
@@ -62,9 +56,7 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
-        if self._bus:
-            await self._bus.close()
-            self._bus = None
+        await self._sender.close()
         await self._database.close()
 
     async def submit(self, objective: str | None = None, **fields: Any) -> str:
@@ -74,17 +66,8 @@ class Client:
     async def submit_many(self, messages: Iterable[Mapping[str, Any]]) -> list[str]:
         """Send jobs in order. None is sent if one is invalid, or reuses another job's id."""
         checked = [self._checked_job(message) for message in messages]
-        await self._refuse_conflicts([job for job, _ in checked])
-        batch: list[tuple[Job, str]] = []
-        size = 0
-        for job, text in checked:
-            if batch and (len(batch) >= _SUBMIT_BATCH or size + len(text) > _SUBMIT_BYTES):
-                await self._send(batch)
-                batch, size = [], 0
-            batch.append((job, text))
-            size += len(text)
-        if batch:
-            await self._send(batch)
+        await self._ready()
+        await self._sender.send(checked)
         return [job.id for job, _ in checked]
 
     async def run(self, objective: str | None = None, **fields: Any) -> Result:
@@ -347,12 +330,7 @@ class Client:
         if not isinstance(message, Job):
             await jobs.decide(self._database, message, str(uuid.uuid4()))
         else:
-            await self._connected_bus()
-            if message.id == letter.id:
-                await jobs.free_rejected_id(self._database, message.id)
-            await self._refuse_conflicts([message])
-            await self._send([(message, payload.decode("utf-8-sig"))])
-            await self._await_acceptance([message.id], self._settings.connect_seconds)
+            await self._sender.send_again(message, payload.decode("utf-8-sig"), letter.id)
         return await jobs.mark_redriven(self._database, letter_id)
 
     async def _ready(self) -> Database:
@@ -360,19 +338,6 @@ class Client:
             await migrate(self._database)
             self._is_ready = True
         return self._database
-
-    async def _connected_bus(self) -> Bus:
-        async with self._connecting:
-            if self._bus is None:
-                bus = Bus(self._settings, durable=True)
-                try:
-                    await bus.connect()
-                    await ensure_topics(bus, [bus.topics.jobs])
-                except BaseException:
-                    await bus.close()
-                    raise
-                self._bus = bus
-        return self._bus
 
     def _parse(self, raw: bytes) -> Any:
         settings = self._settings
@@ -393,52 +358,6 @@ class Client:
     def _thread_target(self, thread: str, agent: str | None, graph: str | None) -> str:
         fields = {"thread": thread, "agent": agent, "graph": graph}
         return self._checked_job(fields | {"objective": None if graph else "-"})[0].target
-
-    async def _refuse_conflicts(self, sent: Sequence[Job]) -> None:
-        known = await reading.digests(await self._ready(), [job.id for job in sent])
-        for job in sent:
-            digest = job.digest()
-            if known.setdefault(job.id, digest) != digest:
-                raise RefusedError(f"The id {job.id} is already used, with other content.")
-
-    async def _send(self, batch: Sequence[tuple[Job, str]]) -> None:
-        bus = await self._connected_bus()
-        sender = tracing.traceparent_of(trace.get_current_span())
-        # A thread's jobs share a partition, so that they arrive in order.
-        records = [
-            Record(bus.topics.jobs, job.thread or job.id, text.encode(), sender)
-            for job, text in batch
-        ]
-        for (job, _), failure in zip(batch, await bus.publish(records), strict=True):
-            if failure:
-                raise UnreachableError(
-                    f"Kafka at {self._settings.kafka} did not take job {job.id}: {failure.reason}. "
-                    "It is safe to send again under the same id."
-                )
-        if bus.is_embedded:
-            await self._make_durable(batch, sender)
-
-    async def _make_durable(self, batch: Sequence[tuple[Job, str]], sender: str | None) -> None:
-        """The embedded broker is in memory, so a job is safe only once Postgres has it."""
-        workers = await reading.workers(self._database)
-        has_keeper = any(worker.alive and "keeper" in worker.roles for worker in workers)
-        ids = [job.id for job, _ in batch]
-        missing = await self._await_acceptance(ids, _EMBEDDED_INTAKE_SECONDS * has_keeper)
-        if missing:  # their messages will then be repeats
-            new = [
-                NewJob.of(job, text, tracing.new_trace(sender), self._settings)
-                for job, text in batch
-                if job.id in missing
-            ]
-            await jobs.accept(self._database, new)
-
-    async def _await_acceptance(self, ids: Sequence[str], seconds: float) -> set[str]:
-        deadline = time.monotonic() + seconds
-        missing = set(ids)
-        while missing and time.monotonic() < deadline:
-            await asyncio.sleep(0.01)
-            missing -= (await reading.digests(self._database, list(missing))).keys()
-        return missing
 
     async def _read_results(self, ids: Sequence[str]) -> list[Result | NoSuchJobError | None]:
         found = await reading.results(self._database, ids)
