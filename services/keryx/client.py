@@ -94,7 +94,7 @@ class Client:
 
     async def events(self, id: str, *, follow: bool = False) -> AsyncIterator[Event]:
         """The job's flight record. With `follow`, also what comes, until it ends or waits."""
-        database = await self._ready()
+        database = await self._ready_for(id)
         if not follow and not await reading.digests(database, [id]):
             raise NoSuchJobError(id)
         position = 0
@@ -164,7 +164,7 @@ class Client:
         await jobs.reset_thread(await self._ready(), target, thread, None)
 
     async def job(self, id: str) -> JobDetail:
-        return await reading.job(await self._ready(), id)
+        return await reading.job(await self._ready_for(id), id)
 
     async def jobs(self, *, status: JobStatus | None = None, limit: int = 50) -> list[JobSummary]:
         """The newest first."""
@@ -227,7 +227,7 @@ class Client:
 
         edits = {"update": update, "replace": replace, "result": [] if result is ... else [result]}
         changes = {"id": new_id, "model": model, "context": context}
-        return await fork(await self._ready(), self._settings, id, at, edits, allow, changes)
+        return await fork(await self._ready_for(id), self._settings, id, at, edits, allow, changes)
 
     async def replay(
         self,
@@ -247,7 +247,8 @@ class Client:
         from keryx.rerun.starting import replay
 
         changes = {"id": new_id, "model": model, "context": context}
-        return await replay(await self._ready(), self._settings, id, live_model, allow, changes)
+        database = await self._ready_for(id)
+        return await replay(database, self._settings, id, live_model, allow, changes)
 
     async def delete(self, id: str, *, with_thread: bool = False, force: bool = False) -> None:
         """Remove an ended job and all that was derived from it. Its id stays taken.
@@ -255,7 +256,7 @@ class Client:
         `with_thread` also removes its thread's state and other jobs. `force` does not wait for
         its result to be published.
         """
-        database = await self._ready()
+        database = await self._ready_for(id)
         patience = time.monotonic() + 2  # a keeper takes a moment over a job that has just ended
         while not force and time.monotonic() < patience and await reading.unpublished(database, id):
             await asyncio.sleep(0.1)
@@ -287,7 +288,7 @@ class Client:
     ) -> None:
         """Harvest a run or discard it, whatever its score. That settles its dead letter."""
         who = self._decision("cancel", id, by, note)  # checked like any other decision
-        await scores.overrule(await self._ready(), id, harvest, who.by, who.note)
+        await scores.overrule(await self._ready_for(id), id, harvest, who.by, who.note)
 
     async def request_scores(self, ids: Iterable[str]) -> None:
         """Queue scoring for finished agent jobs, whatever the sampling. None is, if one cannot be.
@@ -339,6 +340,10 @@ class Client:
             self._is_ready = True
         return self._database
 
+    async def _ready_for(self, id: str) -> Database:
+        await self._sender.await_arrival(id)
+        return await self._ready()
+
     def _parse(self, raw: bytes) -> Any:
         settings = self._settings
         return parse_message(
@@ -364,7 +369,7 @@ class Client:
         return [found.get(id) for id in ids]
 
     async def _only_wait(self, id: str, reasons: Sequence[str] | None) -> Wait:
-        database = await self._ready()
+        database = await self._ready_for(id)
         waits = await reading.open_waits(database, id)
         fitting = [wait for wait in waits if reasons is None or wait.reason in reasons]
         if len(fitting) == 1:
@@ -380,7 +385,9 @@ class Client:
         self, type: str, id: str, by: str | None, note: str | None, **fields: Any
     ) -> str:
         decision = self._decision(type, id, by, note, **fields)
-        return await jobs.decide(await self._ready(), decision, str(uuid.uuid4()))
+        # A cancel is kept for a job that has not arrived, and should get there first if it can.
+        database = await (self._ready() if type == "cancel" else self._ready_for(id))
+        return await jobs.decide(database, decision, str(uuid.uuid4()))
 
     def _decision(self, type: str, id: str, by: str | None, note: str | None, **fields: Any) -> Any:
         message = {"type": type, "id": id, "by": by or _login_name(), "note": note, **fields}

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import OrderedDict
 from collections.abc import Sequence
 
 from opentelemetry import trace
@@ -28,6 +29,7 @@ class Sender:
         self._database = database
         self._bus: Bus | None = None
         self._connecting = asyncio.Lock()
+        self._in_transit: OrderedDict[str, float] = OrderedDict()  # until when, the oldest first
 
     async def close(self) -> None:
         if self._bus:
@@ -55,6 +57,12 @@ class Sender:
             await jobs.free_rejected_id(self._database, job.id)
         await self.send([(job, text)])
         await self._await_acceptance([job.id], self._settings.connect_seconds)
+
+    async def await_arrival(self, id: str) -> None:
+        """Gives a keeper time to take the job in, if it was only just sent from here."""
+        if (until := self._in_transit.get(id)) is not None:
+            await self._await_acceptance([id], until - time.monotonic())
+            self._in_transit.pop(id, None)
 
     async def _connected_bus(self) -> Bus:
         async with self._connecting:
@@ -92,6 +100,16 @@ class Sender:
                 )
         if bus.is_embedded:
             await self._make_durable(batch, sender)
+        else:
+            self._note_in_transit([job.id for job, _ in batch])
+
+    def _note_in_transit(self, ids: Sequence[str]) -> None:
+        now, in_transit = time.monotonic(), self._in_transit
+        while in_transit and next(iter(in_transit.values())) < now:
+            in_transit.popitem(last=False)
+        for id in ids:
+            in_transit[id] = now + self._settings.connect_seconds
+            in_transit.move_to_end(id)
 
     async def _make_durable(self, batch: Sequence[tuple[Job, str]], sender: str | None) -> None:
         """The embedded broker is in memory, so a job is safe only once Postgres has it."""

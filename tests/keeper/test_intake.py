@@ -1,10 +1,11 @@
+import asyncio
 import base64
 import json
 
 import pytest
 
-from keryx.contracts.errors import RefusedError, UsageError
-from tests.support.cluster import eventually
+from keryx.contracts.errors import NotFoundError, RefusedError, UsageError
+from tests.support.cluster import PATIENCE, eventually
 from tests.support.script import steps
 
 
@@ -56,10 +57,29 @@ async def test_a_job_waits_for_a_pool_that_is_scaled_to_zero(cluster, client):
     _, executor = cluster.start_each("keeper", "executor", app="", unknown_grace_seconds=0)
     executor.kill()
     job = await client.submit("Anything")
+    await eventually(lambda: client.jobs(status="running"))
     stranger = await client.run("Anything", agent="nobody")
 
     assert stranger.error.code == "unknown_agent"
     assert (await client.job(job)).status == "running"
+
+
+async def test_a_client_can_ask_about_a_job_as_soon_as_it_has_sent_it(cluster, monkeypatch):
+    monkeypatch.setenv("KERYX_CONNECT_SECONDS", str(PATIENCE))
+    async with cluster.client() as client:
+        ids = [await client.submit("Anything") for _ in range(3)]
+
+        async def events(id):
+            return [event async for event in client.events(id)]
+
+        asked = [client.job(ids[0]), events(ids[1]), client.retry(ids[2]), client.job("unsent")]
+        replies = asyncio.gather(*asked, return_exceptions=True)
+        await asyncio.to_thread(cluster.start, "keeper")
+        job, recorded, retried, unsent = await replies
+
+    assert (job.id, recorded) == (ids[0], [])
+    assert "neither failed nor been cancelled" in str(retried)
+    assert isinstance(unsent, NotFoundError)
 
 
 async def test_the_same_id_is_a_repeat_or_a_dead_letter_and_never_a_second_result(fleet, client):

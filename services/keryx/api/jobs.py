@@ -116,7 +116,7 @@ async def read_job(
 ) -> JobView:
     """With secrets masked and long values cut, and never with its `context`."""
     try:
-        job = await served.client.job(id)
+        job = await reading.job(served.database, id)
     except NoSuchJobError:
         raise await _missing(served, id) from None
     standing = await standing_of(served.database, id)
