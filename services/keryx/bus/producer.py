@@ -26,6 +26,7 @@ log = logging.getLogger("keryx")
 
 DELIVERY_SECONDS = 5
 _REPEAT_WARNING_SECONDS = 300
+_POLL_SECONDS = 0.1
 _CONNECTION_ERRORS = (
     KafkaError._ALL_BROKERS_DOWN,
     KafkaError._TRANSPORT,
@@ -63,11 +64,13 @@ class Bus:
         self._in_doubt = False
         self._warned: dict[str, float] = {}
         self._closing = threading.Event()
+        self._batch_is_whole = threading.Event()
+        self._is_gathering = False
         self._poller = threading.Thread(target=self._poll, daemon=True)
         self._options = {
             "acks": "all" if durable else 1,
             "max.in.flight": 1 if durable else 5,
-            "linger.ms": 0,
+            "linger.ms": 5,  # at most: a batch is flushed as soon as it is whole
             "message.timeout.ms": DELIVERY_SECONDS * 1000,
             "message.max.bytes": 2 * max(settings.max_job_bytes, settings.max_publish_bytes),
             "partitioner": "murmur2_random",  # as Java clients do
@@ -123,6 +126,9 @@ class Bus:
             with contextlib.suppress(BufferError, KafkaException):
                 self._produce(Record(topic, key, value, step.traceparent))
             fault_point("after_announce")
+            if not self._is_gathering:  # steps that shared a commit all announce in this turn
+                self._is_gathering = True
+                asyncio.get_running_loop().call_soon(self._end_batch)
 
     async def publish(self, records: Sequence[Record]) -> list[Undelivered | None]:
         """Returns once the broker has each record, or DELIVERY_SECONDS have passed."""
@@ -144,11 +150,13 @@ class Bus:
             except KafkaException as error:
                 settle(n, error.args[0])
         if records:
+            self._end_batch()
             await finished.wait()
         return [outcomes[n] for n in range(len(records))]
 
     async def close(self) -> None:
         self._closing.set()
+        self._end_batch()
         await asyncio.to_thread(self._producer.flush, 0 if self.outage.is_on else 1)
         self._producer.purge()
         if self._poller.is_alive():
@@ -181,9 +189,18 @@ class Bus:
         with self._replacing:
             self._producer.produce(topic, record.value, record.key, headers=headers, **options)
 
+    def _end_batch(self) -> None:
+        self._is_gathering = False
+        self._batch_is_whole.set()
+
     def _poll(self) -> None:
         while not self._closing.is_set():
-            self._producer.poll(0.1)
+            if self._batch_is_whole.wait(_POLL_SECONDS):
+                self._batch_is_whole.clear()
+                if self._producer.flush(_POLL_SECONDS):  # some are yet to be delivered
+                    self._batch_is_whole.set()
+            else:
+                self._producer.poll(0)
             if self._in_doubt and self._is_connected:
                 self._check_connection()
             if self._identities and (
