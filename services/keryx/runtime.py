@@ -1,13 +1,16 @@
 """What running code can see of its step, and the ways in which it can end that step early."""
 
+import hashlib
 import shlex
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from keryx.contracts.encoding import as_uuid
 from keryx.contracts.errors import KeryxError, UsageError
 from keryx.contracts.events import EventType
 from keryx.contracts.messages import Job, WaitReason
@@ -123,7 +126,6 @@ class RunningStep:
     index: int = 0
     attempt: int = 1
     is_last_attempt: bool = True
-    idempotency_key: str = ""
     tokens_left: int | None = None
     usd_left: float | None = None
     deferred_seconds: float = 0
@@ -153,6 +155,11 @@ class RunningStep:
     guard: Any = None  # made from the policy at the first call
     effect: dict[str, Any] | None = None
     effect_status: EffectStatus | None = None
+
+    @cached_property
+    def idempotency_key(self) -> str:
+        """A rerun may set it to its source's."""
+        return idempotency_key(self.settings, self.job.id, self.index)
 
     def record(self, type: EventType, **fields: Any) -> None:
         """Add an event to the flight record. Fields are those of `Event`; long texts are cut."""
@@ -227,6 +234,10 @@ def context() -> Context:
     return Context(
         job.id, step.attempt, step.idempotency_key, job.context, step.store, job.memory_namespace
     )
+
+
+def idempotency_key(settings: Settings, job_id: str, seq: int) -> str:
+    return as_uuid(hashlib.sha256(f"{settings.schema_name}/{seq}/{job_id}".encode()).hexdigest())
 
 
 def over_budget(unit: str) -> StepError:

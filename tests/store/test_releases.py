@@ -20,7 +20,7 @@ MIGRATIONS = {
     "0010_adapters": "1a509630feea745a",
 }
 # The routines as of the latest migration. Only a migration makes databases take new ones.
-ROUTINES = (10, "ef78330534c33893")
+ROUTINES = (10, "a8d734123c00ea8f")
 
 
 def digest(*texts):

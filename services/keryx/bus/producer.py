@@ -6,7 +6,7 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from confluent_kafka.admin import AdminClient
 from keryx.bus.identities import TopicIdentities
 from keryx.bus.topics import KEEPER, Topics
 from keryx.contracts.errors import UnreachableError, UsageError
-from keryx.contracts.messages import Announcement, StepEvent
+from keryx.contracts.messages import Announcement
 from keryx.faults import fault_point
 from keryx.outage import Outage
 from keryx.redaction import redact
@@ -27,6 +27,7 @@ log = logging.getLogger("keryx")
 DELIVERY_SECONDS = 5
 _REPEAT_WARNING_SECONDS = 300
 _POLL_SECONDS = 0.1
+_IF_IT_CAN = contextlib.suppress(BufferError, KafkaException)
 _CONNECTION_ERRORS = (
     KafkaError._ALL_BROKERS_DOWN,
     KafkaError._TRANSPORT,
@@ -121,10 +122,9 @@ class Bus:
             fault_point("before_announce")
             # Siblings spread over the partitions; a job's other steps go where its state is cached.
             key = f"{step.job_id}/{step.step}" if step.is_sibling else step.job_id
-            value = StepEvent(job_id=step.job_id, step=step.step).model_dump_json().encode()
             topic = self.topics.steps(step.role, high=step.priority == 0 and step.role != KEEPER)
-            with contextlib.suppress(BufferError, KafkaException):
-                self._produce(Record(topic, key, value, step.traceparent))
+            with _IF_IT_CAN:
+                self._produce(topic, key, step.event(), step.traceparent)
             fault_point("after_announce")
             if not self._is_gathering:  # steps that shared a commit all announce in this turn
                 self._is_gathering = True
@@ -144,7 +144,7 @@ class Bus:
 
         for n, record in enumerate(records):
             try:
-                self._produce(record, on_delivery=partial(settle, n))
+                self._produce(*record, partial(settle, n))
             except BufferError:
                 settle(n, KafkaError(KafkaError._QUEUE_FULL))
             except KafkaException as error:
@@ -182,12 +182,18 @@ class Bus:
             self._warned[message] = now
             log.warning("%s", message)
 
-    def _produce(self, record: Record, **options: Any) -> None:
-        headers = [("traceparent", record.traceparent)] if record.traceparent else None
-        topic = record.topic
+    def _produce(
+        self,
+        topic: str,
+        key: str | None,
+        value: bytes | None,
+        traceparent: str | None,
+        on_delivery: Callable[..., None] | None = None,
+    ) -> None:
+        headers = [("traceparent", traceparent)] if traceparent else None
         self.topics_in_use.add(topic)
         with self._replacing:
-            self._producer.produce(topic, record.value, record.key, headers=headers, **options)
+            self._producer.produce(topic, value, key, on_delivery=on_delivery, headers=headers)
 
     def _end_batch(self) -> None:
         self._is_gathering = False

@@ -40,13 +40,16 @@ def clip(text: str, most: int) -> str:
 
 
 def nests_deeper_than(value: Any, most: int) -> bool:
-    level = [value]
-    for _ in range(most + 1):
-        containers = [item for item in level if isinstance(item, _CONTAINERS)]
-        if not containers:
-            return False
-        level = [item for c in containers for item in (c.values() if isinstance(c, dict) else c)]
-    return True
+    level: list[Any] = [value] if isinstance(value, _CONTAINERS) else []
+    for _ in range(most):
+        if not level:
+            break
+        outer, level = level, []
+        for container in outer:
+            for item in container.values() if isinstance(container, dict) else container:
+                if isinstance(item, _CONTAINERS):
+                    level.append(item)
+    return bool(level)
 
 
 def _write(value: Any) -> bytes:

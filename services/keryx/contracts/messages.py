@@ -15,6 +15,7 @@ from pydantic import (
     StringConstraints,
     model_validator,
 )
+from pydantic_core import to_json
 
 from keryx.contracts.events import SCHEMA_VERSION
 
@@ -179,6 +180,10 @@ class Announcement(NamedTuple):
     priority: int
     traceparent: str
     is_sibling: bool = False
+
+    def event(self) -> bytes:
+        """As a `StepEvent` would write it, without checking our own ids again."""
+        return to_json({"schema_version": SCHEMA_VERSION, "job_id": self.job_id, "step": self.step})
 
 
 class Failure(Outbound):

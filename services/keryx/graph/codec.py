@@ -83,6 +83,7 @@ _PLAIN: dict[type, tuple[int, Callable[[Any], Any], Callable[[Any], Any]]] = {
 }
 _FROM_PARTS = {code: join for code, _, join in _PLAIN.values()}
 _MODEL, _DATACLASS, _ENUM, _NAMED_TUPLE = range(64, 68)
+_unpack = partial(msgpack.unpackb, strict_map_key=False, unicode_errors="surrogatepass")
 
 
 def encode(value: Any) -> bytes:
@@ -93,18 +94,16 @@ def encode(value: Any) -> bytes:
 
 
 def decode(data: bytes, prefixes: Prefixes | None = None) -> Any:
-    return _unpack(data, partial(_rebuild, prefixes))
+    return decoder(prefixes)(data)
+
+
+def decoder(prefixes: Prefixes | None) -> Callable[[bytes], Any]:
+    return partial(_unpack, ext_hook=partial(_rebuild, prefixes))
 
 
 def decode_plainly(data: bytes) -> Any:
     """For a process that lacks the app's classes: their instances come back as their fields."""
-    return _unpack(data, _fields_of)
-
-
-def _unpack(data: bytes, hook: Callable[[int, bytes], Any]) -> Any:
-    return msgpack.unpackb(
-        data, ext_hook=hook, strict_map_key=False, unicode_errors="surrogatepass"
-    )
+    return _unpack(data, ext_hook=_fields_of)
 
 
 def _fields_of(code: int, data: bytes) -> Any:

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import count
 from typing import Any, NamedTuple, NoReturn
 
 from langchain_core.runnables import RunnableConfig
@@ -12,7 +13,8 @@ from langgraph._internal import _constants as keys
 from langgraph._internal._config import merge_configs
 from langgraph._internal._scratchpad import PregelScratchpad
 from langgraph.channels import LastValue
-from langgraph.pregel._algo import LazyAtomicCounter, PregelTaskWrites, _proc_input, local_read
+from langgraph.pregel._algo import _proc_input
+from langgraph.pregel._io import read_channels
 from langgraph.pregel.main import _coerce_context
 from langgraph.runtime import ExecutionInfo, RunControl, Runtime
 from pydantic import ValidationError
@@ -52,9 +54,9 @@ def prepare(
         stop=stop,
         resume=resumes,
         get_null_resume=_no_resume,
-        call_counter=LazyAtomicCounter(),
-        interrupt_counter=LazyAtomicCounter(),
-        subgraph_counter=LazyAtomicCounter(),
+        call_counter=count().__next__,
+        interrupt_counter=count().__next__,
+        subgraph_counter=count().__next__,
     )
     channels = _PrivateChannels(state)
     read_state = partial(
@@ -64,24 +66,31 @@ def prepare(
         scratchpad=scratchpad,
         input_cache=None,
     )
-    writes = deque[tuple[str, Any]]()
+    writes: deque[tuple[str, Any]] = deque()
+    path: tuple[Any, ...]
     if send is None:
         given, timeout = read_state(), node.timeout
-        written = PregelTaskWrites((keys.PULL, name), name, writes, tuple(sorted(node.triggers)))
+        path, triggers = (keys.PULL, name), tuple(sorted(node.triggers))
     else:
         given, timeout = isolated(state.sends[send].arg), state.sends[send].timeout or node.timeout
-        written = PregelTaskWrites((keys.PUSH, send, False), name, writes, (keys.PUSH,))
+        path, triggers = (keys.PUSH, send, False), (keys.PUSH,)
 
     def read(select: list[str] | str, fresh: bool = False) -> Any:
         wanted = [select] if isinstance(select, str) else select
         chosen = {key: channels[key] for key in wanted if key in program.channels}
-        if fresh:  # as local_read would, without copying what the node did not write to
+        if fresh:  # as LangGraph's local_read would, without copying what the node did not write to
             for key, channel in chosen.items():
                 values = [value for to, value in writes if to == key]
                 if values or key not in program.steady_keys:
                     chosen[key] = copied(channel)
                     chosen[key].update(values)
-        return local_read(scratchpad, chosen, program.managed, written, select)
+        if isinstance(select, str):
+            return read_channels(chosen, select)
+        found = {key: channel.get() for key, channel in chosen.items() if channel.is_available()}
+        for key, managed in program.managed.items():
+            if key in select:
+                found[key] = managed.get(scratchpad)
+        return found
 
     own = configurable_of(job)
     thread = own["thread_id"]
@@ -99,8 +108,8 @@ def prepare(
             "thread_id": thread,
             "langgraph_step": superstep,
             "langgraph_node": name,
-            "langgraph_triggers": written.triggers,
-            "langgraph_path": written.path,
+            "langgraph_triggers": triggers,
+            "langgraph_path": path,
             "langgraph_checkpoint_ns": namespace,
             **(node.metadata or {}),
         },
@@ -165,7 +174,7 @@ class _PrivateChannels(Mapping[str, Channel]):
 
 def _is_due(state: GraphState, node: str, send: int | None) -> bool:
     if send is None:
-        return node in state.due_nodes()
+        return state.is_due(node)
     return (
         node in state.program.nodes and send < len(state.sends) and state.sends[send].node == node
     )

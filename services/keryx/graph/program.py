@@ -77,9 +77,15 @@ class Program:
         self.state_keys = frozenset(graph.builder.channels)
         tracked = (k for k in self.state_keys if not isinstance(self.channels[k], UntrackedValue))
         self.empty_channels = {k: v.from_checkpoint(MISSING) for k, v in self.channels.items()}
+        self.fired_triggers = {
+            key: channel.from_checkpoint(None)
+            for key, channel in self.channels.items()
+            if type(channel) is EphemeralValue and not channel.guard
+        }
         self.steady_keys = frozenset(k for k, v in self.channels.items() if type(v) in _STEADY)
         self.keys_changed_in_place = {k for k in self.state_keys if _may_mutate(self.channels[k])}
         self.thread_keys = frozenset(tracked if thread_keys is None else thread_keys)
+        self.may_reduce_messages = any(_has_own_rules(self.channels[k]) for k in self.state_keys)
         self.own_message_channels: dict[str, Any] = {
             key: BinaryOperatorAggregate(list, add_messages)
             for key, channel in self.channels.items()
@@ -164,6 +170,10 @@ def _may_mutate(channel: BaseChannel[Any, Any, Any]) -> bool:
     if type(channel) in (LastValue, EphemeralValue):
         return False
     return getattr(channel, "operator", None) not in _PURE_REDUCERS
+
+
+def _has_own_rules(channel: BaseChannel[Any, Any, Any]) -> bool:
+    return _may_mutate(channel) or getattr(channel, "operator", None) is add_messages
 
 
 def _wraps_add_messages(channel: BaseChannel[Any, Any, Any]) -> bool:

@@ -12,7 +12,7 @@ from langgraph.pregel._io import read_channels
 from langgraph.types import Send
 
 from keryx.contracts.messages import Job
-from keryx.graph.codec import decode, encode
+from keryx.graph.codec import decode, decoder, encode
 from keryx.graph.isolation import isolated
 from keryx.graph.program import Program
 from keryx.graph.superstep import Channel, Supersteps, contents_of, filled, is_at_rest
@@ -69,18 +69,19 @@ class GraphState(NamedTuple):
         program, nodes = self.program, self.program.graph.nodes
         work = Supersteps(program, self.channels, self.astir)
         ran, resumed_before, lost = self.ran, self.resumed_before, self.lost
-        prefixes = partial(_prefix, work.channels)
+        read = decoder(partial(_prefix, work.channels))
         for (superstep, is_update), group in groupby(entries, _superstep_of):
-            tasks = sorted(group, key=_order_of_writing)
+            if len(tasks := list(group)) > 1:
+                tasks.sort(key=_order_of_writing)
             ran = [] if is_update else [node for _, node, _, _ in tasks]
             lost = lost and lost.difference(ran)
             writes: dict[str, list[Any]] = {}
-            spent: list[str] = []
+            spent: set[str] = set()
             replaced: dict[str, Any] = {}
             for _, node, send, body in tasks:
                 if send is None and node in nodes:  # one that a deploy removed still has writes
-                    spent += nodes[node].triggers
-                for key, value in decode(body, prefixes):
+                    spent.update(nodes[node].triggers)
+                for key, value in read(body):
                     if key in program.channels:
                         writes.setdefault(key, []).append(value)
                     if key == RESUME:
@@ -113,6 +114,13 @@ class GraphState(NamedTuple):
             for node in triggered[key]
             if self._has_input(node)
         }
+
+    def is_due(self, node: str) -> bool:
+        spec = self.program.graph.nodes.get(node)
+        for key in spec.triggers if spec else ():
+            if key in self.astir and self.channels[key].is_available():
+                return self._has_input(node)
+        return False
 
     def next_tasks(self) -> list[Task]:
         nodes = self.program.nodes

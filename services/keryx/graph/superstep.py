@@ -4,7 +4,7 @@ LangGraph also keeps a version for each channel, to tell which triggers are new.
 triggers are all emptied by the superstep that they cause, so here one that holds a value is due.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, TypeGuard
 
 from langgraph._internal._typing import MISSING
@@ -36,15 +36,19 @@ class Supersteps:
         self._program = program
         self._copied: set[str] = set()
 
-    def apply(self, writes: Mapping[str, Sequence[Any]], spent: Iterable[str] | None) -> None:
+    def apply(self, writes: Mapping[str, Sequence[Any]], spent: Set[str] | None) -> None:
         """`spent` has the triggers of the nodes that ran. None: no superstep passes."""
         program, channels, astir = self._program, self.channels, self.astir
-        for key in astir.intersection(spent or ()):
-            if type(channels[key]) is not EphemeralValue:
+        for key in spent or ():
+            if key in astir and type(channels[key]) is not EphemeralValue:
                 self._own(key).consume()
         updated = set()
         for key, values in writes.items():
-            if (channel := self._own(key)).update(values) and channel.is_available():
+            if key in program.fired_triggers and values[-1] is None:
+                channels[key] = program.fired_triggers[key]
+                self._copied.discard(key)
+                updated.add(key)
+            elif (channel := self._own(key)).update(values) and channel.is_available():
                 updated.add(key)
             if key not in program.steady_keys:
                 astir.add(key)
@@ -54,7 +58,9 @@ class Supersteps:
             if type(channels[key]) is EphemeralValue:
                 channels[key] = program.empty_channels[key]
                 self._copied.discard(key)
-            elif channels[key].is_available() and self._own(key).update(()):
+                astir.remove(key)
+                continue
+            if channels[key].is_available() and self._own(key).update(()):
                 updated.update([key] * channels[key].is_available())
             if is_at_rest(channels[key]):
                 astir.remove(key)

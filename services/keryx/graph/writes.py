@@ -37,13 +37,18 @@ def usable(program: "Program", writer: str, given: Sequence[Write]) -> list[Writ
             writes.append((key, value))
         elif key != RESUME:
             log.warning("%s wrote to the unknown channel %r, which is ignored", writer, key)
-    # Left to the reducer, messages would get other ids on each worker that folds them.
+    if program.may_reduce_messages:
+        _give_ids(program, writes)
+    return writes
+
+
+def _give_ids(program: "Program", writes: list[Write]) -> None:
+    """Left to the reducer, messages would get other ids on each worker that folds them."""
     ensure_message_ids(program.channels, writes)
     for place, (key, value) in enumerate(writes):
         if key in program.own_message_channels and isinstance(value, list | tuple | BaseMessage):
             ensure_message_ids(program.own_message_channels, stamped := [(key, value)])
             writes[place] = stamped[0]
-    return writes
 
 
 def encode_writes(

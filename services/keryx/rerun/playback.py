@@ -10,8 +10,7 @@ from keryx.graph.preparing import Place
 from keryx.rerun.recorded_calls import WITHHELD, RecordedCall, calls_of
 from keryx.rerun.recording import RecordedReply, RecordedStep, Recording
 from keryx.rerun.runs import Event
-from keryx.runtime import HaltSignal, RunningStep
-from keryx.worker.attempt import idempotency_key
+from keryx.runtime import HaltSignal, RunningStep, idempotency_key
 
 Ruling = RecordedCall | Literal["run", "ask", "withhold"]
 Taken = TypeVar("Taken", RecordedCall, RecordedReply)

@@ -174,7 +174,7 @@ class StepStore:
         for n, request, seq, snapshot, tasks, writes in await self._database.rows(
             "read_logs", wanted=dumps(rows)
         ):
-            logs[n] = Log(request, seq, snapshot, _entries(tasks, writes))
+            logs[n] = Log(request, seq, snapshot, _entries(from_json(tasks), writes))
         return logs
 
     async def read_inheritance(self, target: str, thread: str) -> Inheritance | None:
@@ -227,12 +227,13 @@ class StepStore:
             | {k: v for k, v in vars(report).items() if v is not None and type(v) is not bytes}
             for n, report in enumerate(reports)
         ]
+        states = [report.state for report in reports]
         with Turn("committing"):
             passed = await self._database.rows(
                 "commit_steps",
                 reports=dumps(rows),
                 writes=[report.writes for report in reports],
-                states=[report.state for report in reports],
+                states=states if any(states) else None,
             )
         replies = {n: Committed(joined) for n, joined in passed}
         return [replies.get(n) for n in range(len(reports))]

@@ -1,7 +1,6 @@
 """One attempt at a claimed step, and the things that can cut it short."""
 
 import asyncio
-import hashlib
 import time
 from concurrent.futures import Future
 from contextlib import nullcontext
@@ -12,7 +11,7 @@ from langgraph.types import RetryPolicy
 from opentelemetry import trace
 
 from keryx.clock import Alarm, awake
-from keryx.contracts.encoding import as_uuid, dumps
+from keryx.contracts.encoding import dumps
 from keryx.contracts.reruns import RerunJob
 from keryx.graph.isolation import isolated
 from keryx.graph.state import GraphState
@@ -31,6 +30,7 @@ from keryx.worker.threads import calls_in_threads
 Interruption = Literal["timeout", "budget", "hand_back", "lost"]
 
 _UNWIND_SECONDS = 0.5
+_NO_SPAN = nullcontext()
 _current = partial(trace.use_span, record_exception=False, set_status_on_exception=False)
 
 
@@ -83,11 +83,16 @@ class Attempt:
         """None: it was cut short, and whether it may run again is for Postgres to say."""
         if self._ended.done():
             return None
-        self._set_timeout(self._timeout)
+        began = awake.now()
         if self.claim.seconds_left is not None and self.claim.seconds_left > 0:
             self._set_alarm("budget", self.claim.seconds_left)
         self._body = asyncio.create_task(self._run_body(state, span))
-        self._body.add_done_callback(lambda _: self.interrupt(None))
+        await asyncio.sleep(0)  # a step that awaits nothing is over by then, and needs no timer
+        if self._body.done():
+            self.interrupt(None)
+        else:
+            self._set_timeout(self._settings.step_timeout, awake.now() - began)
+            self._body.add_done_callback(lambda _: self.interrupt(None))
         why = await self._ended
         for alarm in self._alarms.values():
             alarm.cancel()
@@ -135,7 +140,6 @@ class Attempt:
             index=claim.seq,
             attempt=claim.attempt,
             is_last_attempt=claim.failures + 1 >= self._settings.max_attempts,
-            idempotency_key=idempotency_key(self._settings, claim.job_id, claim.seq),
             tokens_left=claim.tokens_left,
             usd_left=claim.usd_left,
             deferred_seconds=claim.deferred_seconds or 0,
@@ -155,7 +159,7 @@ class Attempt:
         running_step.set(self.step)
         calls_in_threads.set(self._calls)
         try:
-            with _current(span) if span.is_recording() else nullcontext():
+            with _current(span) if span.is_recording() else _NO_SPAN:
                 outcome: Outcome = await run(state, claim, step, prepare)
         except _FencedSignal:
             return None
@@ -188,20 +192,16 @@ class Attempt:
             self._set_timeout(task.timeout)
         return task
 
-    def _set_timeout(self, seconds: float) -> None:
-        earlier = self._alarms.get("timeout")
-        if earlier is None or awake.now() + seconds < earlier.due:
+    def _set_timeout(self, seconds: float, spent: float = 0) -> None:
+        earlier, left = self._alarms.get("timeout"), max(0, seconds - spent)
+        if earlier is None or awake.now() + left < earlier.due:
             self._timeout = seconds
-            self._set_alarm("timeout", seconds)
+            self._set_alarm("timeout", left)
 
     def _set_alarm(self, why: Interruption, seconds: float) -> None:
         if earlier := self._alarms.get(why):
             earlier.cancel()
         self._alarms[why] = Alarm(seconds, lambda: self.interrupt(why))
-
-
-def idempotency_key(settings: Settings, job_id: str, seq: int) -> str:
-    return as_uuid(hashlib.sha256(f"{settings.schema_name}/{seq}/{job_id}".encode()).hexdigest())
 
 
 def effect_columns(call: dict[str, Any]) -> tuple[str | None, str | None]:

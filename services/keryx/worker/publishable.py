@@ -26,9 +26,14 @@ def publishable(event: dict[str, Any]) -> dict[str, Any]:
         for key, value in event.items()
         if value is not None
     }
-    fields["event_id"] = as_uuid(os.urandom(16).hex())
-    fields["timestamp"] = datetime.fromtimestamp(event["timestamp"], UTC)
-    return fields
+    return stamped(fields)
+
+
+def stamped(event: dict[str, Any]) -> dict[str, Any]:
+    """Enough for one that holds nothing from users, models or tools."""
+    event["event_id"] = as_uuid(os.urandom(16).hex())
+    event["timestamp"] = datetime.fromtimestamp(event["timestamp"], UTC)
+    return event
 
 
 def _bounded(value: Any) -> Any:

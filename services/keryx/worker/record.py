@@ -6,7 +6,7 @@ from typing import Any
 from keryx.contracts.encoding import dumps
 from keryx.contracts.events import SCHEMA_VERSION
 from keryx.worker.attempt import Attempt
-from keryx.worker.publishable import publishable
+from keryx.worker.publishable import publishable, stamped
 
 
 def flight_record(
@@ -17,22 +17,27 @@ def flight_record(
     if not claim.is_node and not failed:
         return None
     now = time.time()
-    opening = {"type": "step_start", "timestamp": attempt.started, "status": "running"}
     about = {"node": claim.node, "role": claim.role, "attempt": claim.attempt}
-    place = {"worker": worker, "superstep": claim.superstep if claim.width > 1 else None}
-    events = [] if is_late else [opening | about | place]
-    if step:
-        events += step.events
-        step.events = []  # a late result adds only what happened since
+    events = []
+    if not is_late:
+        opening = {"type": "step_start", "timestamp": attempt.started, "status": "running"}
+        opening.update(about, worker=worker)
+        if claim.width > 1:
+            opening["superstep"] = claim.superstep
+        events.append(stamped(opening))
+    if step and step.events:
+        recorded, step.events = step.events, []  # a late result adds only what happened since
+        events += map(publishable, recorded)
     if failed:
-        events.append(ending | about | {"type": "error", "timestamp": now, "outcome": None})
+        error = {"type": "error", "timestamp": now, "outcome": None}
+        events.append(publishable(ending | about | error))
     duration = round((now - attempt.started) * 1000, 1)
     closing = {"type": "step_end", "timestamp": now, "node": claim.node, "duration_ms": duration}
-    events.append(closing | {"detail": (step and step.detail) or None} | ending)
+    events.append(publishable({**closing, "detail": (step and step.detail) or None, **ending}))
     common = {
         "schema_version": SCHEMA_VERSION,
         "session_id": claim.job_id,
         "step_id": f"step-{claim.seq}",
         "step_index": claim.seq,
     }
-    return "\n".join(dumps(common | publishable(event)) for event in events)
+    return "\n".join([dumps(common | event) for event in events])

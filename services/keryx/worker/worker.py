@@ -149,10 +149,12 @@ class Worker:
 
     def _announce(self, claim: Claim, report: Report, committed: Committed, span: Span) -> None:
         cause = tracing.traceparent_of(span) or claim.traceparent
-        step = partial(Announcement, claim.job_id, priority=claim.priority, traceparent=cause)
-        siblings = len(report.successors) > 1
+
+        def step(seq: int, role: str, is_sibling: bool = False) -> Announcement:
+            return Announcement(claim.job_id, seq, role, claim.priority, cause, is_sibling)
+
         steps = [
-            step(claim.seq + place, role, is_sibling=siblings)
+            step(claim.seq + place, role, len(report.successors) > 1)
             for place, (_, _, role) in enumerate(report.successors, 1)
         ]
         if committed.joined:

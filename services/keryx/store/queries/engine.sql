@@ -3,7 +3,8 @@ SELECT {schema}.claim_steps(%(worker)s, %(token)s, %(wanted)s::jsonb,
     %(seconds)s, %(stake)s);
 
 -- name: read_logs
-SELECT * FROM {schema}.read_logs(%(wanted)s::jsonb);
+SELECT n, request, snapshot_seq, snapshot, coalesce(entries::text, '[]'), writes
+FROM {schema}.read_logs(%(wanted)s::jsonb);
 
 -- name: read_answers
 SELECT reason, answer, decided_by, note, key, value FROM (

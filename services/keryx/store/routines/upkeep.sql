@@ -18,10 +18,11 @@ LANGUAGE sql STABLE {settings} AS $$
         AND contact_since + greatest(lease, _lease) <= now())
 $$;
 
+-- A bitmap scan never marks index entries as dead, so it would visit every step since the last vacuum.
 CREATE OR REPLACE FUNCTION rescue_steps(_keeper text, _most int)
 RETURNS TABLE (job_id text, seq int, role text, priority int, traceparent text,
     node text, worker text, state text, started float8)
-LANGUAGE plpgsql {settings} AS $$
+LANGUAGE plpgsql {settings} SET enable_bitmapscan = off AS $$
 #variable_conflict use_column
 DECLARE
     orphan record;
