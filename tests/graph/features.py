@@ -11,6 +11,7 @@ from langgraph.channels import EphemeralValue, Topic
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
+from langgraph.pregel._read import ChannelRead
 from langgraph.types import Command, Overwrite, RetryPolicy, Send, interrupt
 from pydantic import BaseModel
 
@@ -203,6 +204,13 @@ class Passing(TypedDict, total=False):
     trail: Annotated[list[Any], operator.add]
 
 
+def reads_an_unknown_key(state, config):
+    try:
+        return {"trail": [ChannelRead.do_read(config, select=["trail", "typo"])]}
+    except KeyError as error:
+        return {"trail": [repr(error)]}
+
+
 def passing_values():
     def look(state):
         return {"trail": [[state.get("brief"), state.get("news")]]}
@@ -240,6 +248,7 @@ GRAPHS = SHARED | {
     "stops_inside": chain(inner=stopping(interrupt_before=["b"], interrupt_after=["b"])),
     "own_checkpointer": stopping(checkpointer=InMemorySaver()),
     "inspecting": inspecting(),
+    "reads_an_unknown_key": chain(read=reads_an_unknown_key),
     "passing_values": passing_values(),
     "configured": configured,
 }

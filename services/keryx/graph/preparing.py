@@ -77,7 +77,7 @@ def prepare(
 
     def read(select: list[str] | str, fresh: bool = False) -> Any:
         wanted = [select] if isinstance(select, str) else select
-        chosen = {key: channels[key] for key in wanted if key in program.channels}
+        chosen = {key: channels[key] for key in wanted if key not in program.managed}
         if fresh:  # as LangGraph's local_read would, without copying what the node did not write to
             for key, channel in chosen.items():
                 values = [value for to, value in writes if to == key]
