@@ -3,6 +3,7 @@ import json
 import jsonschema
 import pytest
 
+from keryx.contracts.messages import Announcement, StepEvent
 from keryx.contracts.schemas import documents
 from tests.support.cluster import ROOT
 from tests.support.script import objective, steps
@@ -15,6 +16,11 @@ def validator(name):
 def test_the_schemas_are_those_of_the_models():
     on_disk = {path.name: path.read_text() for path in (ROOT / "schemas").iterdir()}
     assert on_disk == documents(), "run: uv run python -m keryx.contracts.schemas schemas"
+
+
+def test_an_announcement_is_written_as_its_model_would_write_it():
+    event = Announcement('é "1"', 7, "tool", 1, "").event()
+    assert event == StepEvent(job_id='é "1"', step=7).model_dump_json().encode()
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,10 @@ import pytest
 from confluent_kafka.admin import AdminClient
 
 from infra.testservers import servers as start_servers
-from tests.support.cluster import eventually
+from keryx.bus.producer import Bus, Record
+from keryx.embedded.broker import Broker
+from keryx.settings import Settings
+from tests.support.cluster import PATIENCE, eventually
 from tests.support.script import objective, steps
 
 
@@ -150,3 +153,15 @@ async def test_an_accepted_job_ends_though_every_topic_is_wiped(cluster, client)
     cluster.produce(*({"id": f"later-{n}", **steps("c")} for n in range(5)), key=job)
     for n in range(5):
         assert (await cluster.topic("results").first(f"later-{n}"))["status"] == "completed"
+
+
+async def test_closing_the_bus_ends_a_publishing_that_the_broker_never_answered():
+    with Broker() as broker:
+        bus = Bus(Settings(kafka=broker.bootstrap), durable=True)
+        await bus.connect()
+    publishing = asyncio.create_task(bus.publish([Record("results", "a", b"{}")]))
+    await asyncio.sleep(0)
+    await bus.close()
+
+    [failure] = await asyncio.wait_for(publishing, PATIENCE)
+    assert "Purged" in failure.reason

@@ -25,6 +25,13 @@ async def test_a_step_is_tried_as_often_as_its_error_deserves(fleet, client, ste
     assert (result.error.code, len(fleet.ledger(result.id, "a"))) == (code, attempts)
 
 
+@pytest.mark.parametrize("node", ["planner", "hurried"])
+async def test_the_step_timeout_holds_unless_a_nodes_own_is_shorter(cluster, client, node):
+    cluster.start(step_timeout=0.1, max_attempts=1)
+    result = await client.run(**steps({"gate": "never", "name": "a", "on": node}))
+    assert result.error.message == f"Node {node!r} did not finish within 0.1 s."
+
+
 def status_error(status):
     return httpx.HTTPStatusError("", request=None, response=httpx.Response(status))
 

@@ -109,3 +109,11 @@ async def test_the_workers_of_a_role_share_its_steps(cluster, client):
         return len(busy) == len(executors)
 
     await eventually(both_take_steps_from_kafka)
+
+
+async def test_no_message_waits_for_more_to_join_its_batch(cluster):
+    cluster.start(kafka_linger_ms=600_000, kafka_message_timeout_ms=900_000)
+    cluster.produce({"id": "lone", **steps("a", "b")})
+
+    assert (await cluster.topic("results").first("lone"))["status"] == "completed"
+    await cluster.topic("steps.keeper").first("lone")

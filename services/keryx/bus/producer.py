@@ -157,8 +157,7 @@ class Bus:
     async def close(self) -> None:
         self._closing.set()
         self._end_batch()
-        await asyncio.to_thread(self._producer.flush, 0 if self.outage.is_on else 1)
-        self._producer.purge()
+        await asyncio.to_thread(_retire, self._producer, 0 if self.outage.is_on else 1)
         if self._poller.is_alive():
             await asyncio.to_thread(self._poller.join)
 
@@ -219,9 +218,7 @@ class Bus:
         with self._replacing:
             stale, self._producer = self._producer, fresh
         self.replaced_at |= dict.fromkeys(replaced, time.monotonic())
-        stale.flush(0.5)
-        stale.purge()  # its callers hear that these were not delivered
-        stale.flush(0.5)
+        _retire(stale, 0.5)
 
     def _check_connection(self) -> None:
         # One dropped connection is no outage; the brokers' silence is.
@@ -233,6 +230,12 @@ class Bus:
             self.outage.begin(self._last_error)
         else:
             self.outage.end()
+
+
+def _retire(producer: Producer, seconds: float) -> None:
+    producer.flush(seconds)
+    producer.purge()
+    producer.flush(0.5)  # its callers hear that the rest were not delivered
 
 
 def _undelivered(error: KafkaError) -> Undelivered:
