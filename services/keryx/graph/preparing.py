@@ -174,7 +174,7 @@ class _PrivateChannels(Mapping[str, Channel]):
 
 def _is_due(state: GraphState, node: str, send: int | None) -> bool:
     if send is None:
-        return state.is_due(node)
+        return node in state.due_nodes()
     return (
         node in state.program.nodes and send < len(state.sends) and state.sends[send].node == node
     )

@@ -85,7 +85,9 @@ class Program:
         self.steady_keys = frozenset(k for k, v in self.channels.items() if type(v) in _STEADY)
         self.keys_changed_in_place = {k for k in self.state_keys if _may_mutate(self.channels[k])}
         self.thread_keys = frozenset(tracked if thread_keys is None else thread_keys)
-        self.may_reduce_messages = any(_has_own_rules(self.channels[k]) for k in self.state_keys)
+        self.may_reduce_messages = any(
+            _may_make_messages(self.channels[k]) for k in self.state_keys
+        )
         self.own_message_channels: dict[str, Any] = {
             key: BinaryOperatorAggregate(list, add_messages)
             for key, channel in self.channels.items()
@@ -172,7 +174,7 @@ def _may_mutate(channel: BaseChannel[Any, Any, Any]) -> bool:
     return getattr(channel, "operator", None) not in _PURE_REDUCERS
 
 
-def _has_own_rules(channel: BaseChannel[Any, Any, Any]) -> bool:
+def _may_make_messages(channel: BaseChannel[Any, Any, Any]) -> bool:
     return _may_mutate(channel) or getattr(channel, "operator", None) is add_messages
 
 

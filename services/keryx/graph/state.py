@@ -115,13 +115,6 @@ class GraphState(NamedTuple):
             if self._has_input(node)
         }
 
-    def is_due(self, node: str) -> bool:
-        spec = self.program.graph.nodes.get(node)
-        for key in spec.triggers if spec else ():
-            if key in self.astir and self.channels[key].is_available():
-                return self._has_input(node)
-        return False
-
     def next_tasks(self) -> list[Task]:
         nodes = self.program.nodes
         if self.lost:
