@@ -56,12 +56,12 @@ class Sender:
         if job.id == rejected_id:
             await jobs.free_rejected_id(self._database, job.id)
         await self.send([(job, text)])
-        await self._await_acceptance([job.id], self._settings.connect_seconds)
+        await reading.await_arrival(self._database, [job.id], self._settings.connect_seconds)
 
     async def await_arrival(self, id: str) -> None:
         """Gives a keeper time to take the job in, if it was only just sent from here."""
         if (until := self._in_transit.get(id)) is not None:
-            await self._await_acceptance([id], until - time.monotonic())
+            await reading.await_arrival(self._database, [id], until - time.monotonic())
             self._in_transit.pop(id, None)
 
     async def _connected_bus(self) -> Bus:
@@ -116,7 +116,9 @@ class Sender:
         workers = await reading.workers(self._database)
         has_keeper = any(worker.alive and "keeper" in worker.roles for worker in workers)
         ids = [job.id for job, _ in batch]
-        missing = await self._await_acceptance(ids, _EMBEDDED_INTAKE_SECONDS * has_keeper)
+        missing = await reading.await_arrival(
+            self._database, ids, _EMBEDDED_INTAKE_SECONDS * has_keeper
+        )
         if missing:  # their messages will then be repeats
             new = [
                 NewJob.of(job, text, tracing.new_trace(sender), self._settings)
@@ -124,11 +126,3 @@ class Sender:
                 if job.id in missing
             ]
             await jobs.accept(self._database, new)
-
-    async def _await_acceptance(self, ids: Sequence[str], seconds: float) -> set[str]:
-        deadline = time.monotonic() + seconds
-        missing = set(ids)
-        while missing and time.monotonic() < deadline:
-            await asyncio.sleep(0.01)
-            missing -= (await reading.digests(self._database, list(missing))).keys()
-        return missing

@@ -65,12 +65,9 @@ async def submit_job(
     caller = TraceContextTextMapPropagator().extract({"traceparent": traceparent})
     with trace.use_span(trace.get_current_span(caller)):
         [id] = await served.client.submit_many([cast(dict[str, Any], job)])
-    deadline = time.monotonic() + _INTAKE_SECONDS  # so that it can be read as soon as this returns
-    while not (known := await reading.digests(served.database, [id])):
-        if time.monotonic() > deadline:
-            break
-        await asyncio.sleep(0.02)
-    return Receipt(id=id, arrived=bool(known))
+    # So that it can be read as soon as this returns.
+    missing = await reading.await_arrival(served.database, [id], _INTAKE_SECONDS)
+    return Receipt(id=id, arrived=not missing)
 
 
 @router.get("/jobs")

@@ -1,6 +1,8 @@
 """Read-only questions, for the client and the commands."""
 
+import asyncio
 import json
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +18,16 @@ _WHOLE_PAYLOAD = 2**30
 
 async def digests(database: Database, ids: Sequence[str]) -> dict[str, str]:
     return dict(await database.rows("find_digests", ids=list(ids)))
+
+
+async def await_arrival(database: Database, ids: Sequence[str], seconds: float) -> set[str]:
+    """Gives keepers so long to take the jobs in. Returns those that are still missing."""
+    deadline, missing = time.monotonic() + seconds, set(ids)
+    while True:
+        missing -= (await digests(database, list(missing))).keys()
+        if not missing or time.monotonic() >= deadline:
+            return missing
+        await asyncio.sleep(0.01)
 
 
 async def results(
