@@ -2,21 +2,18 @@
 
 import asyncio
 import base64
-import getpass
 import json
 import time
 import uuid
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from pydantic_core import to_json
-
 from keryx.batching import Batcher
+from keryx.composing import Composer
 from keryx.contracts.encoding import dumps
-from keryx.contracts.errors import NotFoundError, RefusedError, UsageError
+from keryx.contracts.errors import NotFoundError, RefusedError
 from keryx.contracts.events import Event
 from keryx.contracts.messages import DeadLetter, Job, LetterKind, Result, Wait
-from keryx.contracts.parsing import parse_message, read_json
 from keryx.contracts.scores import Score
 from keryx.contracts.views import Chunk, JobDetail, JobStatus, JobSummary
 from keryx.sending import Sender
@@ -44,6 +41,7 @@ class Client:
     ) -> None:
         self._settings = Settings.load(kafka=kafka, database_url=database_url, namespace=namespace)
         self._database = Database(self._settings)
+        self._compose = Composer(self._settings)
         self._sender = Sender(self._settings, self._database)
         self._is_ready = False
         self._read_result = Batcher(self._read_results)
@@ -65,7 +63,7 @@ class Client:
 
     async def submit_many(self, messages: Iterable[Mapping[str, Any]]) -> list[str]:
         """Send jobs in order. None is sent if one is invalid, or reuses another job's id."""
-        checked = [self._checked_job(message) for message in messages]
+        checked = [self._compose.job(message) for message in messages]
         await self._ready()
         await self._sender.send(checked)
         return [job.id for job, _ in checked]
@@ -131,7 +129,7 @@ class Client:
         self, thread: str, *, agent: str | None = None, graph: str | None = None
     ) -> dict[str, Any] | None:
         """As JSON, what the thread's last completed job left or it was seeded with; else None."""
-        target = self._thread_target(thread, agent, graph)
+        target = self._compose.thread_target(thread, agent, graph)
         state, seed = await reading.thread(await self._ready(), target, thread)
         if state is None:
             return seed  # type: ignore[no-any-return]
@@ -148,19 +146,15 @@ class Client:
         graph: str | None = None,
     ) -> None:
         """Replace an idle thread's state. Its next job passes this through the reducers."""
-        if not isinstance(state, Mapping):
-            raise UsageError(f"A thread's state is a mapping, not a {type(state).__name__}.")
-        seed = _strict_json(state)
-        limits = self._settings
-        read_json(seed.encode(), max_bytes=limits.max_output_bytes, max_nesting=limits.max_nesting)
-        target = self._thread_target(thread, agent, graph)
+        seed = self._compose.seed(state)
+        target = self._compose.thread_target(thread, agent, graph)
         await jobs.reset_thread(await self._ready(), target, thread, seed)
 
     async def delete_thread(
         self, thread: str, *, agent: str | None = None, graph: str | None = None
     ) -> None:
         """Empty an idle thread. Its past jobs stay; `delete(id, with_thread=True)` takes those."""
-        target = self._thread_target(thread, agent, graph)
+        target = self._compose.thread_target(thread, agent, graph)
         await jobs.reset_thread(await self._ready(), target, thread, None)
 
     async def job(self, id: str) -> JobDetail:
@@ -287,7 +281,7 @@ class Client:
         self, id: str, harvest: bool, *, by: str | None = None, note: str | None = None
     ) -> None:
         """Harvest a run or discard it, whatever its score. That settles its dead letter."""
-        who = self._decision("cancel", id, by, note)  # checked like any other decision
+        who = self._compose.decision("cancel", id, by, note)  # checked like any other decision
         await scores.overrule(await self._ready_for(id), id, harvest, who.by, who.note)
 
     async def request_scores(self, ids: Iterable[str]) -> None:
@@ -327,7 +321,7 @@ class Client:
                 raise RefusedError(f"Job {letter.id} was accepted, so it cannot be changed.")
             return await self.retry(letter.id)
         payload = base64.b64decode(letter.payload_base64 or "") if corrected is None else corrected
-        message = self._parse(payload)  # what would only be rejected again is not sent
+        message = self._compose.parse(payload)  # what would only be rejected again is not sent
         if not isinstance(message, Job):
             await jobs.decide(self._database, message, str(uuid.uuid4()))
         else:
@@ -343,26 +337,6 @@ class Client:
     async def _ready_for(self, id: str) -> Database:
         await self._sender.await_arrival(id)
         return await self._ready()
-
-    def _parse(self, raw: bytes) -> Any:
-        settings = self._settings
-        return parse_message(
-            raw, max_bytes=settings.max_job_bytes, max_nesting=settings.max_nesting
-        )
-
-    def _checked_job(self, message: Mapping[str, Any]) -> tuple[Job, str]:
-        fields = {key: value for key, value in message.items() if value is not None}
-        if "id" not in fields and "task_id" not in fields:
-            fields = {"id": f"job-{uuid.uuid4().hex[:16]}"} | fields
-        text = _strict_json(fields)
-        job = self._parse(text.encode())
-        if not isinstance(job, Job):
-            raise UsageError(f"A {job.type} is not a job. Use the client's {job.type}().")
-        return job, text
-
-    def _thread_target(self, thread: str, agent: str | None, graph: str | None) -> str:
-        fields = {"thread": thread, "agent": agent, "graph": graph}
-        return self._checked_job(fields | {"objective": None if graph else "-"})[0].target
 
     async def _read_results(self, ids: Sequence[str]) -> list[Result | NoSuchJobError | None]:
         found = await reading.results(self._database, ids)
@@ -384,25 +358,7 @@ class Client:
     async def _decide(
         self, type: str, id: str, by: str | None, note: str | None, **fields: Any
     ) -> str:
-        decision = self._decision(type, id, by, note, **fields)
+        decision = self._compose.decision(type, id, by, note, **fields)
         # A cancel is kept for a job that has not arrived, and should get there first if it can.
         database = await (self._ready() if type == "cancel" else self._ready_for(id))
         return await jobs.decide(database, decision, str(uuid.uuid4()))
-
-    def _decision(self, type: str, id: str, by: str | None, note: str | None, **fields: Any) -> Any:
-        message = {"type": type, "id": id, "by": by or _login_name(), "note": note, **fields}
-        return self._parse(_strict_json(message).encode())
-
-
-def _strict_json(fields: Mapping[str, Any]) -> str:
-    try:
-        return to_json(fields).decode()
-    except ValueError as error:
-        raise UsageError(f"The message cannot be written as JSON: {error}") from None
-
-
-def _login_name() -> str | None:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return None
